@@ -1,0 +1,28 @@
+# One test program for each folder of tests/cpp. tests/cpp/support is shared by all of them.
+if(NOT RUSHLIGHT_TESTS)
+  return()
+endif()
+
+find_package(GTest REQUIRED)
+enable_testing()
+
+file(GLOB support_sources CONFIGURE_DEPENDS tests/cpp/support/*.cpp)
+add_library(test_support INTERFACE)
+target_include_directories(test_support INTERFACE tests/cpp)
+target_link_libraries(test_support INTERFACE rushlight GTest::gtest GTest::gtest_main)
+target_compile_options(test_support INTERFACE -O0)
+if(support_sources)
+  add_library(test_helpers STATIC ${support_sources})
+  target_link_libraries(test_helpers PRIVATE test_support)
+endif()
+
+file(GLOB test_folders LIST_DIRECTORIES true CONFIGURE_DEPENDS tests/cpp/*)
+foreach(folder ${test_folders})
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*_test.cpp)
+  if(sources)
+    cmake_path(GET folder FILENAME name)
+    add_executable(${name}_test ${sources})
+    target_link_libraries(${name}_test PRIVATE $<TARGET_NAME_IF_EXISTS:test_helpers> test_support)
+    add_test(NAME ${name} COMMAND ${name}_test --gtest_brief=1)
+  endif()
+endforeach()
