@@ -26,3 +26,7 @@ foreach(file ${RUSHLIGHT_SLEEF} ${RUSHLIGHT_LIBDEVICE})
   configure_file(${file} ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/${name} COPYONLY)
   list(APPEND RUSHLIGHT_BUNDLED_FILES ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/${name})
 endforeach()
+
+set(libdevice_packages ${RUSHLIGHT_LIBDEVICE}/../../../../..)
+cmake_path(NORMAL_PATH libdevice_packages)
+file(GLOB RUSHLIGHT_LIBDEVICE_LICENSE ${libdevice_packages}nvidia_nvvm-*/licenses/License.txt)

@@ -11,3 +11,9 @@ foreach(source python/rushlight python/_rushlight_redirect.py scripts/sitecustom
   cmake_path(GET source FILENAME name)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${source} ${site}/${name} SYMBOLIC)
 endforeach()
+
+add_custom_target(site)
+add_dependencies(site rushlight)
+if(TARGET _C)
+  add_dependencies(site _C)
+endif()

@@ -1,0 +1,304 @@
+"""The programs that speed.py times, and the process that runs one of them.
+
+    workloads.py DEVICE                # list them as JSON
+    workloads.py DEVICE LIBRARY NAME   # set one up, then answer commands from standard input
+
+A workload builds its data from NumPy seeds and returns the call to time. That call returns the
+tensor, or tensors, on which the two libraries must agree.
+"""
+
+from __future__ import annotations
+
+import importlib
+import json
+import os
+import resource
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+Call = Callable[[], Any]
+
+DEVICE = sys.argv[1]
+CUDA = DEVICE == "cuda"
+F32, BF16 = "float32", "bfloat16"
+USUAL = BF16 if CUDA else F32
+# The largest error, as a share of the largest magnitude in the result.
+TOLERANCE = {F32: 1e-4, BF16: 3e-2}
+BATCH_SECONDS, TURN_SECONDS = 0.02, 0.15
+
+torch: Any = None  # the library under test; NumPy itself can stand in for a plain product
+rng = np.random.default_rng(0)
+
+
+@dataclass
+class Workload:
+    setup: Callable[[], Call]
+    tolerance: float = TOLERANCE[F32]
+    numpy_competes: bool = False
+
+
+def noise(*shape: int, std: float = 1.0) -> np.ndarray:
+    values = rng.random(shape, np.float32)
+    values -= 0.5
+    values *= std * 12**0.5
+    return values
+
+
+def tensor(*shape: int, dtype: str = F32, std: float = 1.0) -> Any:
+    """Random data in memory that the library itself allocated."""
+    values = noise(*shape, std=std)
+    return (
+        values
+        if torch is np
+        else torch.from_numpy(values).to(DEVICE).to(getattr(torch, dtype)).clone()
+    )
+
+
+def tokens(*shape: int) -> Any:
+    return torch.from_numpy(rng.integers(3, 8000, shape)).to(DEVICE)
+
+
+def seeded(model: Any, dtype: str = F32, std: float | None = None) -> Any:
+    """New weights: scales near one, biases near zero, matrices of deviation `std` or unit gain."""
+    with torch.no_grad():
+        for name, weight in sorted(model.named_parameters(), key=lambda item: item[0]):
+            if len(shape := tuple(weight.shape)) > 1:
+                values = noise(*shape, std=std or float(np.prod(shape[1:])) ** -0.5)
+            else:
+                values = noise(*shape, std=0.02) + name.endswith("weight")
+            weight.copy_(torch.from_numpy(values))
+    return model.to(DEVICE).to(getattr(torch, dtype)).eval()
+
+
+def applied(function: Callable[..., Any], *shapes: tuple[int, ...], dtype: str = F32) -> Call:
+    return partial(function, *(tensor(*shape, dtype=dtype) for shape in shapes))
+
+
+def inference(model: Call) -> Call:
+    torch.set_grad_enabled(False)
+    return model
+
+
+def tiny_linear() -> Call:
+    return partial(seeded(torch.nn.Linear(16, 16)), tensor(1, 16))
+
+
+def tiny_backward() -> Call:
+    nn, x = torch.nn, tensor(4, 16)
+    model = seeded(nn.Sequential(nn.Linear(16, 16), nn.ReLU(), nn.Linear(16, 4)))
+    first = next(model.parameters())
+
+    def step() -> Any:
+        model.zero_grad()
+        model(x).sum().backward()
+        return first.grad
+
+    return step
+
+
+def gemm(
+    m: int, k: int, n: int, layout: str = "nn", batch: tuple[int, ...] = (), dtype: str = F32
+) -> Call:
+    """(m, k) @ (k, n); a `t` in the layout stores that operand transposed, as nn.Linear does."""
+    a = tensor(k, m, dtype=dtype).T if layout[0] == "t" else tensor(*batch, m, k, dtype=dtype)
+    b = tensor(n, k, dtype=dtype).T if layout[1] == "t" else tensor(*batch, k, n, dtype=dtype)
+    return lambda: a @ b
+
+
+def attention(shape: tuple[int, ...], backward: bool) -> Call:
+    qkv = [tensor(*shape, dtype=USUAL).requires_grad_(backward) for _ in range(3)]
+    forward = partial(torch.nn.functional.scaled_dot_product_attention, *qkv, is_causal=True)
+    upstream = tensor(*shape, dtype=USUAL)
+    return (lambda: torch.autograd.grad(forward(), qkv, upstream)) if backward else forward
+
+
+def gpt2(dtype: str) -> Any:
+    from transformers import GPT2Config, GPT2LMHeadModel
+
+    return seeded(
+        GPT2LMHeadModel(GPT2Config(attn_pdrop=0.0, embd_pdrop=0.0, resid_pdrop=0.0)),
+        dtype,
+        std=0.02,
+    )
+
+
+def llama() -> Any:
+    """1.2 billion parameters on a GPU, 16 million on a CPU."""
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    vocab, width, inner, layers = (128256, 2048, 8192, 16) if CUDA else (8192, 512, 1536, 4)
+    config = LlamaConfig(
+        vocab_size=vocab,
+        hidden_size=width,
+        intermediate_size=inner,
+        num_hidden_layers=layers,
+        num_attention_heads=width // 64,
+        num_key_value_heads=width // 256,
+        tie_word_embeddings=True,
+    )
+    with torch.device(DEVICE):
+        return seeded(LlamaForCausalLM(config), BF16, std=0.01)
+
+
+def decode(model: Any, prompt_length: int = 8, steps: int = 32) -> Call:
+    """`generate`, steered along fixed tokens so that a near-tie cannot part the two libraries."""
+    prompt = tokens(1, prompt_length)
+    push = np.zeros((steps, model.config.vocab_size), np.float32)
+    push[np.arange(steps), rng.integers(3, 8000, steps)] = 1e4
+    pushes = torch.from_numpy(push).to(DEVICE)
+
+    def steer(ids: Any, scores: Any) -> Any:
+        return scores + pushes[ids.shape[1] - prompt_length]
+
+    return lambda: (
+        model.generate(
+            prompt,
+            attention_mask=torch.ones_like(prompt),
+            max_new_tokens=steps,
+            do_sample=False,
+            pad_token_id=0,
+            logits_processor=[steer],
+            return_dict_in_generate=True,
+            output_logits=True,
+        ).logits
+    )
+
+
+def prefill(model: Any) -> Call:
+    prompt = tokens(1, 512)
+    return inference(lambda: model(prompt).logits)
+
+
+def catalogue() -> dict[str, Workload]:
+    usual = partial(Workload, tolerance=TOLERANCE[USUAL])
+    found = {
+        "overhead.add": Workload(partial(applied, lambda a, b: a + b, (16,), (16,))),
+        "overhead.view": Workload(partial(applied, lambda a: a.view(4, 4), (16,))),
+        "overhead.linear": Workload(tiny_linear),
+        "overhead.backward": Workload(tiny_backward),
+    }
+
+    squares = (256, 1024, 2048, 4096, 8192) if CUDA else (256, 1024, 2048)
+    side, rows = (4096, 2048) if CUDA else (1024, 128)
+    shapes: dict[str, tuple[Any, ...]] = {f"{n}": (n, n, n) for n in squares} | {
+        "gpt2-gemv": (1, 768, 3072),
+        "gpt2-head-gemv": (1, 768, 50257, "nt"),
+        "gpt2-skinny": (8, 768, 2304),
+        "gpt2-mlp": (4 * rows, 3072, 768),
+        "llama-gemv": (1, 4096, 11008, "nt"),
+        "llama-skinny": (16, 4096, 4096, "nt"),
+        "llama-mlp": (rows, 2048, 8192, "nt"),
+        "nt": (side, side, side, "nt"),
+        "tn": (side, side, side, "tn"),
+        "odd-small": (67, 131, 93),
+        "odd-large": (side - 23, side + 7, side - 251),
+        "batched": (side // 8, 64, side // 8, "nn", (48,)),
+    }
+    halves = shapes if CUDA else {"256": (256, 256, 256, "nt"), "llama-gemv": (1, 2048, 8192, "nt")}
+    for dtype, prefix, table in (F32, "f32", shapes), (BF16, "bf16", halves):
+        for name, shape in table.items():
+            setup = partial(gemm, *shape, dtype=dtype)
+            found[f"gemm.{prefix}-{name}"] = Workload(
+                setup, TOLERANCE[dtype], dtype == F32 and not CUDA
+            )
+
+    big, row = (16384 if CUDA else 4096, 4096), (4096,)
+    for name, (function, *operands) in {
+        "add": (lambda a, b: a + b, big, big),
+        "sum": (lambda a: a.sum(), big),
+        "sum-columns": (lambda a: a.sum(0), big),
+        "softmax": (lambda a: a.softmax(-1), big),
+        "layer-norm": (lambda a, w, b: torch.nn.functional.layer_norm(a, row, w, b), big, row, row),
+        "gelu": (lambda a: torch.nn.functional.gelu(a), big),
+        "transpose": (lambda a: a.t().contiguous(), big),
+    }.items():
+        found[f"memory.{name}"] = Workload(partial(applied, function, *operands))
+
+    heads = (8, 16, 2048, 128) if CUDA else (1, 12, 1024, 64)
+    transformer = partial(Workload, tolerance=5e-2 if CUDA else 1e-4)
+    found |= {
+        "attention.forward": usual(partial(attention, heads, backward=False)),
+        "attention.backward": usual(partial(attention, heads, backward=True)),
+        "model.gpt2-decode": transformer(lambda: decode(gpt2(USUAL))),
+        "model.gpt2-prefill": transformer(lambda: prefill(gpt2(USUAL))),
+        "model.llama-decode": transformer(lambda: decode(llama()), tolerance=5e-2),
+    }
+    if CUDA:
+        found["model.llama-prefill"] = transformer(lambda: prefill(llama()))
+    return found
+
+
+class Runner:
+    """One workload, warmed up. Each method is a command of speed.py."""
+
+    def __init__(self, workload: Workload) -> None:
+        self.call, self.repeats = workload.setup(), 1
+        self.batch()
+
+    def batch(self) -> float:
+        call, self.result = self.call, None
+        if CUDA:
+            torch.cuda.synchronize()
+        start = time.perf_counter()
+        for _ in range(self.repeats - 1):
+            call()
+        self.result = call()
+        if CUDA:
+            torch.cuda.synchronize()
+        return time.perf_counter() - start
+
+    def time(self) -> float:
+        """The best seconds per call in one turn, in batches long enough for the clock."""
+        best, end = float("inf"), time.perf_counter() + TURN_SECONDS
+        while best == float("inf") or time.perf_counter() < end:
+            if (seconds := self.batch()) < BATCH_SECONDS:
+                self.repeats *= 2
+            else:
+                best = min(best, seconds / self.repeats)
+        return best
+
+    def peak(self) -> float:
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+    def arrays(self) -> list[np.ndarray]:
+        parts = self.result if isinstance(self.result, (tuple, list)) else [self.result]
+        return [np.asarray(part.detach().float().cpu().numpy()) for part in parts]
+
+    def save(self, path: str) -> None:
+        np.savez(path, *self.arrays())
+
+    def error(self, path: str) -> float:
+        """How far the result saved in `path` is from this one."""
+        ours, theirs = self.arrays(), list(np.load(path).values())
+        if [part.shape for part in ours] != [part.shape for part in theirs]:
+            return float("inf")
+        return float(np.max([np.abs(a - b).max() / np.abs(a).max() for a, b in zip(ours, theirs)]))
+
+
+def serve(library: str, name: str) -> None:
+    global torch
+    replies = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)  # whatever the library prints stays out of the replies
+    torch = importlib.import_module(library)
+    runner = Runner(catalogue()[name])
+    print("null", file=replies)
+    for line in sys.stdin:
+        command, *arguments = json.loads(line)
+        print(json.dumps(getattr(runner, command)(*arguments)), file=replies)
+
+
+if __name__ == "__main__":
+    if len(sys.argv) > 2:
+        serve(*sys.argv[2:])
+    else:
+        print(
+            json.dumps(
+                {name: vars(workload) | {"setup": None} for name, workload in catalogue().items()}
+            )
+        )
