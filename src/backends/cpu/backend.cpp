@@ -1,0 +1,44 @@
+#include "rushlight/runtime/backend.h"
+
+#include <cstring>
+
+#include "rushlight/backends/cpu/executable.h"
+#include "rushlight/backends/cpu/host.h"
+#include "rushlight/backends/cpu/pages.h"
+#include "rushlight/base/environment.h"
+#include "rushlight/base/thread_pool.h"
+
+namespace rushlight::backends::cpu {
+namespace {
+
+class CpuBackend final : public runtime::Backend {
+ public:
+  const runtime::Chip& chip() const override { return chip_; }
+  int64_t parallelism() const override { return thread_count(); }
+
+  void* reserve(size_t bytes) override { return map_pages(bytes); }
+  void release(void* memory, size_t bytes) noexcept override { unmap_pages(memory, bytes); }
+
+  void copy(void* to, const void* from, size_t bytes, runtime::Transfer /*transfer*/) override {
+    if (bytes > 0) std::memmove(to, from, bytes);
+  }
+  /// A launch has finished when it returns.
+  void synchronize() override {}
+
+  std::unique_ptr<runtime::Executable> load(const ir::Function& function) override {
+    return load_interpreted(function);
+  }
+
+ private:
+  compiler::cpu::Level level_ = chosen_level();
+  runtime::Chip chip_ = describe_host(level_);
+};
+
+const runtime::Driver kDriver(
+    DeviceType::CPU, [] { return 1; },
+    [](int /*index*/) -> std::unique_ptr<runtime::Backend> {
+      return std::make_unique<CpuBackend>();
+    });
+
+}  // namespace
+}  // namespace rushlight::backends::cpu

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "rushlight/compiler/cpu/target.h"
+#include "rushlight/runtime/backend.h"
+
+namespace rushlight::backends::cpu {
+
+/// Runs `function` in the IR interpreter, on the calling thread.
+std::unique_ptr<runtime::Executable> load_interpreted(const ir::Function& function);
+
+}  // namespace rushlight::backends::cpu

@@ -1,0 +1,278 @@
+#include "rushlight/base/thread_pool.h"
+
+#include <fcntl.h>
+#include <linux/futex.h>
+#include <pthread.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <climits>
+#include <csignal>
+#include <cstdlib>
+#include <set>
+
+#include "rushlight/base/environment.h"
+#include "rushlight/base/error.h"
+#include "rushlight/base/shape.h"
+
+namespace rushlight {
+namespace {
+
+constexpr int64_t kMaxThreads = 1024;
+constexpr int64_t kChunksPerShare = 16;
+/// Long enough to bridge the Python code between two kernels of a model.
+constexpr std::chrono::microseconds kSpinTime{1000};
+
+/// The start of a small text file; empty if it cannot be read.
+std::string read_text(const std::string& path) {
+  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (file < 0) return "";
+  char buffer[2048];
+  const ssize_t size = read(file, buffer, sizeof(buffer));
+  close(file);
+  return {buffer, static_cast<size_t>(std::max<ssize_t>(size, 0))};
+}
+
+int64_t cores_in_affinity() {
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0) return sysconf(_SC_NPROCESSORS_ONLN);
+  if (!read_text("/sys/devices/system/cpu/smt/active").starts_with('1')) return CPU_COUNT(&allowed);
+  std::set<std::string> cores;
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (!CPU_ISSET(cpu, &allowed)) continue;
+    const std::string siblings =
+        read_text(format("/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu));
+    cores.insert(siblings.empty() ? std::to_string(cpu) : siblings);
+  }
+  return static_cast<int64_t>(cores.size());
+}
+
+/// `text` is "quota period", where an absent quota is "max" or -1.
+int64_t cores_in_quota(const std::string& text) {
+  char* rest = nullptr;
+  const int64_t quota = std::strtoll(text.c_str(), &rest, 10);
+  const int64_t period = std::strtoll(rest, nullptr, 10);
+  return quota > 0 && period > 0 ? ceil_div(quota, period) : kMaxThreads;
+}
+
+int64_t cores_in_cgroup() {
+  int64_t cores = cores_in_quota(read_text("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") +
+                                 read_text("/sys/fs/cgroup/cpu/cpu.cfs_period_us"));
+  // In version 2, every group from ours up to the root may set a quota.
+  const std::string groups = '\n' + read_text("/proc/self/cgroup");
+  const size_t line = groups.find("\n0::/");
+  if (line == std::string::npos) return cores;
+  std::string group = groups.substr(line + 4, groups.find('\n', line + 1) - line - 4);
+  while (true) {
+    cores = std::min(cores, cores_in_quota(read_text("/sys/fs/cgroup" + group + "/cpu.max")));
+    if (group.empty()) return cores;
+    group.resize(group.rfind('/'));
+  }
+}
+
+int64_t initial_thread_count() {
+  int64_t count = environment_count("RUSHLIGHT_NUM_THREADS").value_or(0);
+  // OpenMP allows a list, and ignores what it cannot read.
+  if (count == 0) {
+    count = std::strtoll(environment("OMP_NUM_THREADS").value_or("").c_str(), nullptr, 10);
+  }
+  return count > 0 ? std::min(count, kMaxThreads) : available_cores();
+}
+
+/// Whether `done` came true within the spin time.
+template <class Predicate>
+bool spin_until(const Predicate& done) {
+  for (int i = 0; i < 64; ++i) {
+    if (done()) return true;
+    __builtin_ia32_pause();
+  }
+  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+  do {
+    for (int i = 0; i < 256; ++i) {
+      if (done()) return true;
+      __builtin_ia32_pause();
+    }
+    // The thread that we wait for may need this very core.
+    sched_yield();
+  } while (std::chrono::steady_clock::now() < deadline);
+  return false;
+}
+
+/// A word that threads wait on, first spinning and then asleep.
+class Signal {
+ public:
+  std::atomic<uint32_t> word = 0;
+
+  template <class Predicate>
+  uint32_t wait(const Predicate& accepts) {
+    uint32_t seen = 0;
+    const auto done = [&] { return accepts(seen = word.load()); };
+    if (spin_until(done)) return seen;
+    ++sleepers_;
+    while (!done()) syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, seen, nullptr);
+    --sleepers_;
+    return seen;
+  }
+
+  void wake() {
+    if (sleepers_.load() > 0) syscall(SYS_futex, &word, FUTEX_WAKE_PRIVATE, INT_MAX);
+  }
+
+ private:
+  std::atomic<int32_t> sleepers_ = 0;
+};
+
+class Pool {
+ public:
+  using Body = FunctionRef<void(int64_t, int64_t)>;
+
+  /// Returns false, having done nothing, if the pool is in use.
+  bool try_run(int64_t count, int64_t threads, const Body& body) {
+    if (busy_.exchange(true, std::memory_order_acquire)) return false;
+    start_workers(threads);
+    share_out(count, std::min(threads, threads_));
+    body_ = &body;
+    inside_.word = kOpen;
+    for (int64_t i = 1; i < shares_; ++i) {
+      ++seats_[i].calls.word;
+      seats_[i].calls.wake();
+    }
+    work(0);
+    // A worker that has not arrived by now is not waited for.
+    inside_.word -= kOpen;
+    inside_.wait([](uint32_t inside) { return inside == 0; });
+    const std::exception_ptr error = std::exchange(error_, nullptr);
+    failed_.store(false, std::memory_order_relaxed);
+    busy_.store(false, std::memory_order_release);
+    if (error) std::rethrow_exception(error);
+    return true;
+  }
+
+ private:
+  static constexpr uint32_t kOpen = 1U << 31;
+
+  struct Seat {
+    alignas(64) Signal calls;
+    Pool* pool = nullptr;
+    alignas(64) std::atomic<int64_t> next = 0;
+    int64_t end = 0;
+  };
+
+  void start_workers(int64_t threads) {
+    if (threads_ >= threads) return;
+    // Signals are for the program's own threads.
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    for (const int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE}) sigdelset(&all, fault);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    for (; threads_ < threads; ++threads_) {
+      seats_[threads_].pool = this;
+      pthread_t thread{};
+      if (pthread_create(&thread, nullptr, serve, &seats_[threads_]) != 0) break;
+      pthread_detach(thread);
+    }
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  }
+
+  void share_out(int64_t count, int64_t shares) {
+    shares_ = shares;
+    chunk_ = std::max<int64_t>(1, count / (shares * kChunksPerShare));
+    int64_t begin = 0;
+    for (int64_t i = 0; i < shares; ++i) {
+      seats_[i].next.store(begin, std::memory_order_relaxed);
+      begin += count / shares + (i < count % shares ? 1 : 0);
+      seats_[i].end = begin;
+    }
+  }
+
+  static void* serve(void* argument) {
+    pthread_setname_np(pthread_self(), "rushlight");
+    Seat& seat = *static_cast<Seat*>(argument);
+    uint32_t served = 0;
+    while (true) {
+      served = seat.calls.wait([served](uint32_t calls) { return calls != served; });
+      seat.pool->join(&seat - seat.pool->seats_);
+    }
+  }
+
+  void join(int64_t index) {
+    uint32_t inside = inside_.word.load();
+    do {
+      if ((inside & kOpen) == 0) return;
+    } while (!inside_.word.compare_exchange_weak(inside, inside + 1));
+    if (index < shares_) work(index);
+    if (--inside_.word == 0) inside_.wake();
+  }
+
+  /// Does this thread's share, and then what is left of the others'.
+  void work(int64_t index) noexcept {
+    try {
+      for (int64_t i = 0; i < shares_; ++i) {
+        Seat& seat = seats_[(index + i) % shares_];
+        while (seat.next.load(std::memory_order_relaxed) < seat.end) {
+          const int64_t begin = seat.next.fetch_add(chunk_, std::memory_order_relaxed);
+          if (begin < seat.end) (*body_)(begin, std::min(begin + chunk_, seat.end));
+        }
+      }
+    } catch (...) {
+      if (!failed_.exchange(true)) error_ = std::current_exception();
+    }
+  }
+
+  std::atomic<bool> busy_ = false;
+  int64_t threads_ = 1;
+  alignas(64) Signal inside_;  ///< How many workers are in the job, plus kOpen while more may come.
+  const Body* body_ = nullptr;
+  int64_t shares_ = 0;
+  int64_t chunk_ = 0;
+  std::atomic<bool> failed_ = false;
+  std::exception_ptr error_;
+  Seat seats_[kMaxThreads];
+};
+
+std::atomic<int64_t> chosen_thread_count;
+// Never destroyed, since its workers outlive `main`. A forked child has none of them, so it leaves
+// its parent's pool behind.
+std::atomic<Pool*> current_pool;
+[[maybe_unused]] const int kForkHandler =
+    pthread_atfork(nullptr, nullptr, [] { current_pool = nullptr; });
+
+Pool& pool() {
+  Pool* existing = current_pool.load(std::memory_order_acquire);
+  if (existing != nullptr) return *existing;
+  auto* created = new Pool;
+  if (current_pool.compare_exchange_strong(existing, created)) return *created;
+  delete created;
+  return *existing;
+}
+
+}  // namespace
+
+int64_t available_cores() {
+  return std::max<int64_t>(1, std::min(cores_in_affinity(), cores_in_cgroup()));
+}
+
+int64_t thread_count() {
+  int64_t count = chosen_thread_count.load(std::memory_order_relaxed);
+  if (count != 0) return count;
+  chosen_thread_count.compare_exchange_strong(count, initial_thread_count());
+  return chosen_thread_count;
+}
+
+void set_thread_count(int64_t count) {
+  if (count <= 0) fail("set_num_threads expects a positive number of threads, but got {}", count);
+  chosen_thread_count = std::min(count, kMaxThreads);
+}
+
+void parallel_for(int64_t count, FunctionRef<void(int64_t, int64_t)> body) {
+  if (count <= 0) return;
+  const int64_t threads = std::min(count, thread_count());
+  if (threads == 1 || !pool().try_run(count, threads, body)) body(0, count);
+}
+
+}  // namespace rushlight
