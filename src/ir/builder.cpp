@@ -33,7 +33,7 @@ Value Builder::parameter(Type type) {
 
 Values Builder::append(Instruction instruction, List<Type> result_types) {
   for (const Type& type : result_types) instruction.results.push_back(function_.add_value(type));
-  instruction.location = location;
+  instruction.location = origin != nullptr ? *origin : location;
   return open_.back().body.emplace_back(std::move(instruction)).results;
 }
 

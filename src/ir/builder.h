@@ -34,6 +34,8 @@ class Builder {
 
   /// Where the next instructions come from.
   Location location;
+  /// If set, it stands in for `location`: what a pass writes comes from the code that it replaces.
+  const Location* origin = nullptr;
 
   /// The live variables, which loops and branches carry.
   std::vector<Var*> variables;

@@ -1,0 +1,94 @@
+#include "rushlight/compiler/passes/expand_conversions.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "rushlight/compiler/passes/rewriter.h"
+
+namespace rushlight::passes {
+namespace {
+
+using namespace ir;
+
+constexpr int kSingleMantissaBits = 23;
+constexpr int kSingleBias = 127;
+constexpr uint32_t kSingleExponentMask = 0x7f800000;
+
+/// A narrow float, in terms of the bits of an f32.
+struct Format {
+  explicit Format(DType dtype)
+      : storage(unsigned_type(size_of(dtype))),
+        sign_shift(32 - 8 * size_of(dtype)),
+        sign(uint64_t{1} << (31 - sign_shift)),
+        mantissa_shift(kSingleMantissaBits - info(dtype).mantissa_bits),
+        bias((1 << (info(dtype).exponent_bits - 1)) - 1),
+        rebias((kSingleBias - bias) << kSingleMantissaBits),
+        smallest_normal(std::ldexp(1.0, 1 - bias)),
+        denormal_step(decode_float(1, dtype)),
+        overflow(encode_float(kInfinity, dtype)) {}
+
+  DType storage;
+  int64_t sign_shift;
+  uint64_t sign;
+  int mantissa_shift;
+  int bias;
+  int rebias;
+  double smallest_normal;
+  double denormal_step;
+  uint64_t overflow;  ///< The first magnitude that is not finite.
+};
+
+Tile widen(const Tile& x) {
+  const Format format(x.dtype());
+  const Tile bits = x.bitcast(format.storage).to(i32);
+  if (format.bias == kSingleBias) return (bits << format.sign_shift).bitcast(f32);
+  const Tile magnitude = bits & (format.sign - 1);
+  const Tile aligned = magnitude << format.mantissa_shift;
+  // Counting steps avoids arithmetic on f32 denormals, which is slow on some chips.
+  const Tile denormal = (magnitude.to(f32) * format.denormal_step).bitcast(i32);
+  const Tile finite = where(aligned < 1 << kSingleMantissaBits, denormal, aligned + format.rebias);
+  const Tile widened = where(magnitude < format.overflow, finite, aligned | kSingleExponentMask);
+  return (widened | ((bits & format.sign) << format.sign_shift)).bitcast(f32);
+}
+
+/// Drops the low `count` bits, rounding to nearest even.
+Tile round_off(const Tile& bits, int count) {
+  return (bits + ((1 << (count - 1)) - 1) + ((bits >> count) & 1)) >> count;
+}
+
+Tile narrow(const Tile& x, DType dtype) {
+  const Format format(dtype);
+  Tile bits;
+  if (format.bias == kSingleBias) {
+    bits = round_off(x.bitcast(u32), format.mantissa_shift);
+  } else {
+    const Tile size = abs(x);
+    // In a sum with this number, the last bit of an f32 is worth one denormal step.
+    const double rounder = std::ldexp(format.denormal_step, kSingleMantissaBits);
+    const Tile denormal = (size + rounder).bitcast(u32) - encode_float(rounder, f32);
+    const Tile normal = round_off(size.bitcast(u32) - format.rebias, format.mantissa_shift);
+    bits = where(size < format.smallest_normal, denormal, minimum(normal, format.overflow)) |
+           ((x.bitcast(u32) >> format.sign_shift) & format.sign);
+  }
+  return where(is_nan(x), format.sign - 1, bits).to(format.storage).bitcast(dtype);
+}
+
+bool contains(List<DType> types, DType dtype) {
+  return std::find(types.begin(), types.end(), dtype) != types.end();
+}
+
+}  // namespace
+
+ir::Function expand_conversions(const ir::Function& function, List<DType> widened,
+                                List<DType> narrowed) {
+  return rewrite(function, [&](const Instruction& op, List<Tile> operands) -> std::optional<Tiles> {
+    if (op.opcode != Opcode::Convert) return std::nullopt;
+    const DType from = operands[0].dtype();
+    const DType to = function.type(op.result()).element;
+    if (to == f32 && contains(widened, from)) return Tiles{widen(operands[0])};
+    if (from == f32 && contains(narrowed, to)) return Tiles{narrow(operands[0], to)};
+    return std::nullopt;
+  });
+}
+
+}  // namespace rushlight::passes

@@ -1,0 +1,36 @@
+#include "rushlight/compiler/passes/pipeline.h"
+
+#include <algorithm>
+
+#include "rushlight/compiler/passes/expand_conversions.h"
+#include "rushlight/compiler/passes/expand_math.h"
+#include "rushlight/compiler/passes/simplify.h"
+#include "rushlight/compiler/passes/widen_narrow_floats.h"
+#include "rushlight/ir/verifier.h"
+
+namespace rushlight::passes {
+namespace {
+
+constexpr std::array kNarrowFloats{DType::Float16, DType::BFloat16, DType::Float8E4M3FN,
+                                   DType::Float8E5M2};
+
+template <class T, size_t Count>
+std::vector<T> without(const std::array<T, Count>& all, const std::vector<T>& native) {
+  std::vector<T> rest(all.begin(), all.end());
+  for (const T& item : native) std::erase(rest, item);
+  return rest;
+}
+
+}  // namespace
+
+ir::Function prepare(ir::Function function, const Capabilities& capabilities) {
+  ir::verify(function);
+  // Simplifying first cancels conversions while they can still be recognised.
+  function = simplify(widen_narrow_floats(function));
+  function = expand_math(function, without(kExpandableMath, capabilities.native_math));
+  function = expand_conversions(function, without(kNarrowFloats, capabilities.native_widening),
+                                without(kNarrowFloats, capabilities.native_narrowing));
+  return simplify(std::move(function));
+}
+
+}  // namespace rushlight::passes
