@@ -31,7 +31,7 @@ class List {
   constexpr const T& operator[](size_t i) const { return data_[i]; }
   constexpr const T& front() const { return data_[0]; }
   constexpr const T& back() const { return data_[size_ - 1]; }
-  constexpr List slice(size_t start, size_t count) const { return {data_ + start, count}; }
+  constexpr List slice(size_t start, size_t count) const { return List(data_ + start, count); }
   constexpr List first(size_t count) const { return slice(0, count); }
   constexpr List last(size_t count) const { return slice(size_ - count, count); }
   constexpr List drop_front(size_t count = 1) const { return last(size_ - count); }

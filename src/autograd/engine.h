@@ -1,0 +1,23 @@
+#pragma once
+
+#include "rushlight/autograd/node.h"
+
+namespace rushlight::autograd {
+
+struct BackwardOptions {
+  bool retain_graph = false;
+  bool create_graph = false;
+  /// If not empty, only the gradients of these are computed.
+  TensorList inputs;
+  /// Whether gradients are added to `grad`, rather than returned.
+  bool accumulate = true;
+  /// Called between nodes. It may raise to stop the pass.
+  void (*poll)() = nullptr;
+};
+
+/// Runs the backward pass from `roots` on the calling thread. An undefined seed stands for 1, and
+/// needs a root of one element. Unless it accumulates, it returns a gradient for each of the
+/// inputs, undefined for one that the roots do not depend on.
+Tensors backward(TensorList roots, TensorList seeds, const BackwardOptions& options = {});
+
+}  // namespace rushlight::autograd

@@ -1,0 +1,231 @@
+#include "rushlight/autograd/recorder.h"
+
+#include <algorithm>
+
+#include "rushlight/autograd/history.h"
+#include "rushlight/base/scoped_value.h"
+#include "rushlight/tensor/handles.h"
+
+namespace rushlight::autograd {
+namespace {
+
+/// The storage that the in-place op in progress is about to overwrite.
+thread_local const Storage* doomed_storage = nullptr;
+/// How many tensors this thread has saved, which tells whether a derivative saved any.
+thread_local uint64_t saved_count = 0;
+
+}  // namespace
+
+class OpNode final : public Node {
+ public:
+  explicit OpNode(const Operator& op) : op_(op), saved_before(saved_count) {}
+
+  /// "native_layer_norm" gives "NativeLayerNormBackward0".
+  std::string name() const override {
+    std::string text;
+    bool starts_word = true;
+    for (const char letter : op_.name()) {
+      if (letter != '_') text += starts_word ? static_cast<char>(std::toupper(letter)) : letter;
+      starts_word = letter == '_';
+    }
+    return text + "Backward0";
+  }
+
+  Tensors apply(const Gradients& gradients) override {
+    if (released_) {
+      fail(
+          "Trying to backward through the graph a second time, but {} has freed its saved "
+          "tensors. Pass retain_graph=True to the earlier call.",
+          name());
+    }
+    Tensors outgoing;
+    // A copy, since another thread's backward pass may release the rules.
+    for (const Ref<Recorder::Rule>& rule : Rules(rules)) {
+      const Gradients own = gradients.for_inputs(outgoing.size(), rule->inputs);
+      bool wanted = false;
+      for (size_t i = 0; i < rule->inputs; ++i) wanted |= own.wants(i);
+      Tensors computed = wanted ? rule->run(own) : Tensors(rule->inputs);
+      invariant(computed.size() == rule->inputs, "a derivative gave the wrong number of gradients");
+      for (Tensor& gradient : computed) outgoing.push_back(std::move(gradient));
+    }
+    return outgoing;
+  }
+
+  void release_saved() override {
+    if (!saves_tensors) return;
+    released_ = true;
+    const Rules dropped = std::move(rules);
+  }
+
+ private:
+  const Operator& op_;
+  bool released_ = false;
+
+ public:
+  using Rules = SmallVector<Ref<Recorder::Rule>, 3>;
+  Rules rules;
+  uint64_t saved_before;
+  bool saves_tensors = false;
+};
+
+Saved::Saved(Tensor input) : tensor_(std::move(input)) {
+  if (!tensor_.defined()) return;
+  if (tensor_.storage().get() == doomed_storage) {
+    const ScopedValue<const Storage*> copying(doomed_storage, nullptr);
+    const GradMode recording(true);
+    tensor_ = handles::clone(tensor_);
+  }
+  version_ = tensor_.version();
+  ++saved_count;
+}
+
+Saved::Saved(const Tensor& result, Node& node, uint32_t index)
+    : tensor_(result.detached()), producer_(&node), index_(index), version_(result.version()) {
+  ++saved_count;
+}
+
+Tensor Saved::operator*() const {
+  if (!tensor_.defined()) return {};
+  if (tensor_.version() != version_) {
+    fail(
+        "one of the variables needed for gradient computation has been modified by an inplace "
+        "operation: the {} tensor of shape {} is at version {}; expected version {} instead.",
+        tensor_.dtype(), tensor_.sizes(), tensor_.version(), version_);
+  }
+  if (producer_ == nullptr || !is_grad_enabled() || category(tensor_.dtype()) < Category::Float) {
+    return tensor_;
+  }
+  Tensor result = tensor_.detached();
+  set_history(result, {Ref<Node>::share(producer_), index_});
+  return result;
+}
+
+Recorder::Recorder(const Call& call, Tensors& results)
+    : call_(call), results_(results), node_(make_ref<OpNode>(call.op)) {
+  for (Tensor& result : results_) {
+    if (!result.defined()) continue;
+    if (call.op.schema().is_view) {
+      const Tensor& source = call.arguments[0].tensor();
+      if (result.impl()->references > 1) result = result.detached();
+      result.impl()->base =
+          source.impl()->base ? source.impl()->base : Ref<TensorImpl>::share(source.impl());
+    } else if (result.impl()->references > 1 || result.impl()->base) {
+      // What the kernel made it from has no history, so it must not count as a base.
+      result = result.detached();
+    }
+  }
+}
+
+Recorder::~Recorder() = default;
+
+Saved Recorder::save(const Tensor& tensor) {
+  for (uint32_t i = 0; i < results_.size(); ++i) {
+    if (tensor.defined() && tensor.is(results_[i]) && is_differentiable(i)) {
+      return {tensor, *node_, i};
+    }
+  }
+  return Saved(tensor);
+}
+
+bool Recorder::is_differentiable(size_t result) const {
+  return results_[result].defined() && category(results_[result].dtype()) >= Category::Float &&
+         std::find(constants_.begin(), constants_.end(), result) == constants_.end();
+}
+
+void Recorder::add_rule(TensorList inputs, Ref<Rule> rule) {
+  if (std::none_of(inputs.begin(), inputs.end(), needs)) return;
+  for (const Tensor& input : inputs) {
+    node_->edges.push_back(gradient_edge(input));
+    handled_.push_back(input.impl());
+  }
+  rule->inputs = inputs.size();
+  node_->rules.push_back(std::move(rule));
+}
+
+void Recorder::finish() {
+  for (size_t i = 0; i < call_.arguments.size(); ++i) {
+    const TensorList inputs = call_.arguments[i].tensors();
+    // Lists are handled whole, which keeps this linear in their length.
+    const Tensor* first = std::find_if(inputs.begin(), inputs.end(), needs);
+    if (first == inputs.end() ||
+        std::find(handled_.begin(), handled_.end(), first->impl()) != handled_.end()) {
+      continue;
+    }
+    gradients(inputs, [op = &call_.op, i](const Gradients&) -> Tensors {
+      fail<NotImplementedError>("the derivative of {} for '{}' is not implemented", op->name(),
+                                op->schema().parameters[i].name);
+    });
+  }
+  if (node_->rules.empty()) return;
+  node_->saves_tensors = saved_count != node_->saved_before;
+  for (size_t i = 0; i < results_.size(); ++i) {
+    Edge edge = node_->add_output(results_[i]);
+    if (is_differentiable(i)) set_history(results_[i], std::move(edge));
+  }
+}
+
+namespace {
+
+Results record(const Call& call) {
+  if (call.op.differentiation() == Differentiation::Composed) return call.proceed();
+  const GradMode below(false);
+  Results results = call.proceed();
+  const bool has_floats =
+      std::any_of(results.tensors.begin(), results.tensors.end(), [](const Tensor& result) {
+        return result.defined() && category(result.dtype()) >= Category::Float;
+      });
+  if (has_floats && call.op.differentiation() == Differentiation::Derivative) {
+    Recorder recorder(call, results.tensors);
+    call.op.derive(recorder, call.arguments.data());
+    recorder.finish();
+  }
+  return results;
+}
+
+/// An in-place op is its functional form, a copy, and a change of history. So it needs no
+/// derivative of its own.
+void record_in_place(const Call& call) {
+  const Tensor& target = call.arguments[0].tensor();
+  check_in_place(call.op.name(), target);
+  const Call functional{call.op, call.arguments, false, call.remaining};
+  if (call.op.schema().is_view) {
+    const Tensor view = record(functional).as<Tensor>();
+    const Edge edge = gradient_edge(view);
+    target.rebind(view.storage(), view.dtype(), view.sizes(), view.strides(), view.offset());
+    set_history(target, edge);
+    return;
+  }
+  Tensor result;
+  {
+    const ScopedValue<const Storage*> saving_copies(doomed_storage, target.storage().get());
+    result = record(functional).as<Tensor>();
+  }
+  check_result_fits(call.op.name(), result.sizes(), result.dtype(), target);
+  common_device(call.op.name(), {result, target});
+  result = handles::to(result, target.device(), target.dtype());
+  if (!result.requires_grad() && target.requires_grad()) {
+    // The target keeps requiring grad, though none now reaches what it held before.
+    const Call overwrite{call.op, {}, false, 0};
+    Tensors results{result};
+    Recorder recorder(overwrite, results);
+    recorder.gradient(target, [](const Tensor&) { return Tensor(); });
+    recorder.finish();
+    result = results[0];
+  }
+  const Edge edge = gradient_edge(result);
+  {
+    const GradMode below(false);
+    handles::copy_(target, result);
+  }
+  if (edge.node) rebase_history(target, edge);
+}
+
+const LayerHandler autograd_layer{Layer::Autograd, [](const Call& call) {
+                                    if (!call.in_place) return record(call);
+                                    record_in_place(call);
+                                    return Results();
+                                  }};
+
+}  // namespace
+
+}  // namespace rushlight::autograd

@@ -1,0 +1,190 @@
+#include "rushlight/ops/creation/copy.h"
+
+#include "rushlight/ops/creation/factories.h"
+#include "rushlight/ops/pointwise/map.h"
+
+namespace rushlight::ops {
+namespace {
+
+using OptionalDevice = std::optional<Device>;
+
+/// Above this a kernel is quicker, since it uses every thread.
+constexpr int64_t kLargestPlainCopy = 64 << 10;
+
+class Convert final : public Mapping {
+  Tile map(List<Tile> inputs, DType, DType result) const override {
+    const Tile& x = inputs[0];
+    name_kernel(x.type().is_scalar() ? "fill" : "copy");
+    // A float that a small integer type cannot hold wraps, as an integer would.
+    const bool wraps = is_float(x.dtype()) && is_integer(result) && size_of(result) < 4;
+    return (wraps ? x.to(ir::i32) : x).to(result);
+  }
+};
+
+const Convert kConvert;
+
+template <class Source>
+void convert_into(const Tensor& target, const Source& source) {
+  MapOperands operands;
+  operands.add(source);
+  map_into(target, kConvert, target.dtype(), operands);
+}
+
+bool same_layout(const Tensor& a, const Tensor& b) {
+  if (a.dtype() != b.dtype() || a.numel() != b.numel()) return false;
+  if (a.is_contiguous() && b.is_contiguous()) return true;
+  return a.sizes() == b.sizes() && a.strides() == b.strides() && a.is_dense();
+}
+
+void copy_into(const Tensor& target, const Tensor& source) {
+  if (target.device().is_meta() || target.numel() == 0) return;
+  const int64_t bytes = target.numel() * size_of(target.dtype());
+  const bool local = target.device() == source.device();
+  if (same_layout(target, source) &&
+      (!local || (target.device().is_cpu() && bytes <= kLargestPlainCopy))) {
+    // A copy between devices waits, and other threads may run meanwhile.
+    const Pin pins[] = {Pin(target.storage()), Pin(source.storage())};
+    copy_bytes(target.device(), target.data(), source.device(), source.data(), bytes);
+  } else if (local) {
+    convert_into(target, source);
+  } else if (!source.is_dense()) {
+    copy_into(target, clone(source));
+  } else {
+    const Tensor moved =
+        Tensor::empty(source.sizes(), source.strides(), source.dtype(), target.device());
+    copy_into(moved, source);
+    convert_into(target, moved);
+  }
+}
+
+void pass_gradient(Recorder& r, const Tensor& input) {
+  r.gradient(input, [](const Tensor& grad) { return grad; });
+}
+
+/// The gradient of something that was overwritten.
+void zero_gradient(Recorder& r, const Tensor& input) {
+  r.gradient(input, [](const Tensor& grad) { return zeros_like(grad); });
+}
+
+const Op<Tensor(const Tensor&, TensorOptions)> kToCopy{
+    "_to_copy(Tensor self, *, TensorOptions options) -> Tensor",
+    {.kernel =
+         [](const Tensor& self, TensorOptions options) {
+           Tensor result = empty_like(self, options);
+           copy_into(result, self);
+           return result;
+         },
+     .derivative = [](Recorder& r, const Tensor& self, TensorOptions) { pass_gradient(r, self); },
+     .forms = kHidden}};
+
+Tensor convert(const Tensor& self, TensorOptions options, bool force_copy) {
+  const bool same =
+      options.dtype.value_or(self.dtype()) == self.dtype() &&
+      (!options.device || runtime::resolve(*options.device) == self.device()) &&
+      (options.memory_format.value_or(MemoryFormat::Preserve) == MemoryFormat::Preserve ||
+       self.is_contiguous(*options.memory_format));
+  return same && !force_copy ? self : kToCopy(self, options);
+}
+
+}  // namespace
+
+const Op<Tensor(const Tensor&, const Tensor&, bool)> copy{
+    "copy(Tensor self, Tensor src, bool non_blocking=False) -> Tensor",
+    {.in_place =
+         [](const Tensor& self, const Tensor& source, bool) {
+           if (source.sizes() != self.sizes()) {
+             check_result_fits("copy_", broadcast_shapes(self.sizes(), source.sizes()),
+                               self.dtype(), self);
+           }
+           copy_into(self, source);
+         },
+     .derivative =
+         [](Recorder& r, const Tensor& self, const Tensor& source, bool) {
+           zero_gradient(r, self);
+           pass_gradient(r, source);
+         },
+     .forms = kInPlace}};
+
+const Op<Tensor(const Tensor&, const Box&)> fill{
+    "fill(Tensor self, Operand value) -> Tensor",
+    {.in_place =
+         [](const Tensor& self, const Box& value) {
+           if (value.is_tensor() && value.tensor().dim() != 0) {
+             fail("fill_: the value must have no dimensions, but has shape {}",
+                  value.tensor().sizes());
+           }
+           if (value.is_tensor()) {
+             copy_into(self, value.tensor());
+             return;
+           }
+           value.scalar().check_fits(self.dtype());
+           convert_into(self, Argument(value.scalar(), self.dtype()));
+         },
+     .derivative =
+         [](Recorder& r, const Tensor& self, const Box& value) {
+           zero_gradient(r, self);
+           if (value.is_tensor()) pass_gradient(r, value.tensor());
+         },
+     .forms = kFunction | kInPlace}};
+
+const Op<Tensor(const Tensor&)> zero{
+    "zero(Tensor self) -> Tensor",
+    {.in_place = [](const Tensor& self) { convert_into(self, Argument(0, self.dtype())); },
+     .derivative = zero_gradient,
+     .forms = kInPlace}};
+
+const Op<Tensor(const Tensor&, OptionalFormat)> clone{
+    "clone(Tensor self, *, MemoryFormat? memory_format=None) -> Tensor",
+    {.kernel =
+         [](const Tensor& self, OptionalFormat format) {
+           Tensor result = empty_like(self, {.memory_format = format});
+           copy_into(result, self);
+           return result;
+         },
+     .derivative = [](Recorder& r, const Tensor& self,
+                      OptionalFormat) { pass_gradient(r, self); }}};
+
+const Op<Tensor(const Tensor&, MemoryFormat)> contiguous{
+    "contiguous(Tensor self, *, MemoryFormat memory_format=contiguous_format) -> Tensor",
+    {.composed =
+         [](const Tensor& self, MemoryFormat format) {
+           if (self.is_contiguous(format)) return self;
+           if (format == MemoryFormat::Preserve)
+             fail("contiguous: preserve_format is not a layout");
+           return clone(self, format);
+         },
+     .forms = kMethod}};
+
+const Op<Tensor(const Tensor&, DType, bool, bool, OptionalFormat)> to_dtype{
+    "to.dtype(Tensor self, ScalarType dtype, bool non_blocking=False, bool copy=False, *, "
+    "MemoryFormat? memory_format=None) -> Tensor",
+    {.composed =
+         [](const Tensor& self, DType dtype, bool, bool force_copy, OptionalFormat format) {
+           return convert(self, {.dtype = dtype, .memory_format = format}, force_copy);
+         },
+     .forms = kMethod}};
+
+const Op<Tensor(const Tensor&, OptionalDevice, OptionalDType, bool, bool, OptionalFormat)> to{
+    "to(Tensor self, Device? device=None, ScalarType? dtype=None, bool non_blocking=False, "
+    "bool copy=False, *, MemoryFormat? memory_format=None) -> Tensor",
+    {.composed =
+         [](const Tensor& self, OptionalDevice device, OptionalDType dtype, bool, bool force_copy,
+            OptionalFormat format) { return convert(self, {dtype, device, format}, force_copy); },
+     .forms = kMethod}};
+
+const Op<Tensor(const Tensor&, const Tensor&, bool, bool, OptionalFormat)> to_other{
+    "to.other(Tensor self, Tensor other, bool non_blocking=False, bool copy=False, *, "
+    "MemoryFormat? memory_format=None) -> Tensor",
+    {.composed =
+         [](const Tensor& self, const Tensor& other, bool, bool force_copy, OptionalFormat format) {
+           return convert(self, {other.dtype(), other.device(), format}, force_copy);
+         },
+     .forms = kMethod}};
+
+const Op<Tensor(const Tensor&, const Tensor&)> type_as{
+    "type_as(Tensor self, Tensor other) -> Tensor",
+    {.composed = [](const Tensor& self,
+                    const Tensor& other) { return convert(self, other.options(), false); },
+     .forms = kMethod}};
+
+}  // namespace rushlight::ops

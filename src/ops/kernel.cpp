@@ -1,0 +1,173 @@
+#include "rushlight/ops/kernel.h"
+
+#include <bit>
+
+#include "rushlight/ir/builder.h"
+#include "rushlight/runtime/kernel_table.h"
+#include "rushlight/tensor/operator.h"
+
+namespace rushlight::ops {
+namespace {
+
+/// The widest access of a GPU thread.
+constexpr int64_t kVectorBytes = 16;
+
+/// What a kernel is told about an array.
+struct ArrayClass {
+  explicit ArrayClass(const Strided& array) {
+    const auto rank = static_cast<int8_t>(array.sizes.size());
+    const auto last = static_cast<int8_t>(rank - 1);
+    if (rank > 0 && (array.strides[last] == 1 || array.sizes[last] == 1)) {
+      unit_dim = last;
+    } else if (rank > 0 && array.strides[last] == 0) {
+      zero_dim = last;
+    } else if (rank > 1 && array.strides[last - 1] == 1) {
+      unit_dim = static_cast<int8_t>(last - 1);
+    }
+    if (unit_dim < 0 || array.storage->device().is_cpu()) return;
+    auto bits = reinterpret_cast<intptr_t>(array.data);
+    for (int8_t i = 0; i < rank; ++i) {
+      if (i != unit_dim && array.sizes[i] > 1) bits |= array.strides[i] * size_of(array.dtype);
+    }
+    aligned = bits % kVectorBytes == 0;
+    whole_vectors = aligned && array.sizes[unit_dim] * size_of(array.dtype) % kVectorBytes == 0;
+  }
+
+  bool is_constant(int64_t dim) const { return dim == unit_dim || dim == zero_dim; }
+
+  int8_t unit_dim = -1;
+  int8_t zero_dim = -1;
+  bool aligned = false;        ///< Every row starts on a vector.
+  bool whole_vectors = false;  ///< And ends on one.
+};
+
+/// Keeps the memory of a launch in place while other threads may run.
+class Pins {
+ public:
+  explicit Pins(List<Storage*> storages) : storages_(storages) {
+    for (Storage* storage : storages_) {
+      storage->retain();
+      ++storage->pins;
+    }
+  }
+  ~Pins() {
+    for (Storage* storage : storages_) {
+      --storage->pins;
+      storage->release();
+    }
+  }
+  Pins(const Pins&) = delete;
+  Pins& operator=(const Pins&) = delete;
+
+ private:
+  List<Storage*> storages_;
+};
+
+runtime::Backend& planning_backend(Device device) {
+  return runtime::backend(device.is_meta() ? kCPU : device);
+}
+
+}  // namespace
+
+Strided::Strided(const Tensor& tensor)
+    : Strided(tensor, tensor.defined() ? tensor.sizes() : IntList(),
+              tensor.defined() ? tensor.strides() : IntList()) {}
+
+Strided::Strided(const Tensor& tensor, IntList sizes, IntList strides, int64_t offset)
+    : sizes(sizes), strides(strides) {
+  if (!tensor.defined()) return;
+  invariant(!tensor.requires_grad() || !is_grad_enabled(),
+            "a composed op launched a kernel, which would lose a gradient");
+  storage = tensor.storage().get();
+  dtype = tensor.dtype();
+  data = tensor.data();
+  if (data != nullptr) data += offset * size_of(dtype);
+}
+
+const runtime::Chip& chip(Device device) { return planning_backend(device).chip(); }
+int64_t parallelism(Device device) { return planning_backend(device).parallelism(); }
+
+ir::Options& kernel_options() { return ir::Builder::current().function().options; }
+void name_kernel(std::string_view name) { ir::Builder::current().function().name = name; }
+
+namespace detail {
+
+Launch::Launch(const void* kernel, std::string_view name) : name_(name) {
+  key_.push_back(reinterpret_cast<uintptr_t>(kernel));
+}
+
+void Launch::add(const Strided& array) {
+  if (array.storage == nullptr) {
+    add_word(~uint64_t{0});
+    return;
+  }
+  if (is_complex(array.dtype))
+    fail<NotImplementedError>("{}: {} is not supported", name_, array.dtype);
+  if (!storages_.empty() && storages_[0]->device() != array.storage->device()) {
+    fail_mixed_devices(name_, storages_[0]->device(), array.storage->device());
+  }
+  storages_.push_back(array.storage);
+
+  const ArrayClass kind(array);
+  add_word(uint64_t{std::bit_cast<uint32_t>(kind)} << 32 | array.sizes.size() << 8 |
+           static_cast<uint64_t>(array.dtype));
+  slots_.push_back(reinterpret_cast<uintptr_t>(array.data));
+  for (size_t i = 0; i < array.sizes.size(); ++i) {
+    slots_.push_back(array.sizes[i]);
+    // The stride of a single element is arbitrary; 0 keeps any promise of alignment.
+    if (!kind.is_constant(static_cast<int64_t>(i))) {
+      slots_.push_back(array.sizes[i] > 1 ? array.strides[i] : 0);
+    }
+  }
+}
+
+Array Launch::declare(const Strided& array) {
+  if (array.storage == nullptr) return {};
+  const ArrayClass kind(array);
+  const int64_t vector = kVectorBytes / size_of(array.dtype);
+  Array declared{
+      ir::multiple_of(ir::pointer_parameter(array.dtype), kind.aligned ? kVectorBytes : 1)};
+  for (int64_t i = 0; i < static_cast<int64_t>(array.sizes.size()); ++i) {
+    const bool whole = i == kind.unit_dim && kind.whole_vectors;
+    declared.sizes.push_back(ir::multiple_of(ir::parameter(ir::i64), whole ? vector : 1));
+    declared.strides.push_back(
+        kind.is_constant(i) ? ir::full({}, i == kind.unit_dim, ir::i64)
+                            : ir::multiple_of(ir::parameter(ir::i64), kind.aligned ? vector : 1));
+  }
+  return declared;
+}
+
+void Launch::add(const Argument& argument) {
+  add_word(static_cast<uint64_t>(argument.dtype));
+  slots_.push_back(argument.bits);
+}
+
+Tile Launch::declare(const Argument& argument) { return ir::parameter(argument.dtype); }
+
+void Launch::run(const Grid& grid, FunctionRef<void()> build) {
+  invariant(!storages_.empty(), "a kernel was launched without an array");
+  const Device device = storages_[0]->device();
+  if (device.is_meta() || grid.count() == 0) return;
+  add_word(std::bit_cast<uint16_t>(device));
+  const runtime::Executable* executable = runtime::find_kernel(key_);
+  if (executable != nullptr && (grid.count() == 1 || !device.is_cpu())) [[likely]] {
+    executable->launch(grid, slots_.data());
+    return;
+  }
+  const Pins pins(storages_);
+  (executable != nullptr ? executable : load(build))->launch(grid, slots_.data());
+}
+
+const runtime::Executable* Launch::load(FunctionRef<void()> build) {
+  ir::Function function;
+  {
+    ir::Builder builder(std::string(name_), {.streaming = true});
+    build();
+    function = builder.finish();
+  }
+  return runtime::add_kernel(key_, runtime::backend(storages_[0]->device()).load(function));
+}
+
+}  // namespace detail
+
+}  // namespace rushlight::ops

@@ -1,0 +1,252 @@
+#include "rushlight/ops/pointwise/pointwise.h"
+
+#include "rushlight/ir/builder.h"
+#include "rushlight/ops/pointwise/differentiate.h"
+#include "rushlight/tensor/promotion.h"
+
+namespace rushlight::ops {
+namespace {
+
+bool promotes(const Parameter& parameter) {
+  return parameter.type == ParameterType::Tensor || parameter.type == ParameterType::Operand;
+}
+
+/// A CPU tensor without dimensions may meet tensors on any device, as a number does.
+bool is_host_number(const Tensor& tensor) { return tensor.dim() == 0 && tensor.device().is_cpu(); }
+
+/// Which parameters of `function` the value `result` depends on, as bits.
+uint32_t parameters_read(const ir::Function& function, ir::Value result) {
+  std::vector<bool> live(function.types.size());
+  live[result.id] = true;
+  for (size_t i = function.body.body.size(); i-- > 0;) {
+    const ir::Instruction& instruction = function.body.body[i];
+    if (instruction.results.empty() || !live[instruction.result().id]) continue;
+    for (const ir::Value operand : instruction.operands) live[operand.id] = true;
+  }
+  uint32_t read = 0;
+  for (size_t i = 0; i < function.body.arguments.size(); ++i) {
+    if (live[function.body.arguments[i].id]) read |= 1U << i;
+  }
+  return read;
+}
+
+}  // namespace
+
+/// The shape, dtype, device and operands of one call.
+struct Pointwise::Plan {
+  Plan(const Pointwise& op, const Box* arguments) {
+    find_types(op, arguments);
+    for (size_t i = 0; i < op.arity(); ++i) {
+      const Box& argument = arguments[i];
+      if (argument.is_none()) {
+        operands.note(MapOperands::kAbsent);
+      } else if (argument.is_scalar()) {
+        add_number(op, i, argument.scalar());
+      } else if (argument.tensor().device() == device) {
+        add_tensor(argument.tensor());
+      } else if (is_host_number(argument.tensor())) {
+        add_number(op, i, argument.tensor().item());
+      } else {
+        fail_mixed_devices(op.name(), device, argument.tensor().device());
+      }
+    }
+  }
+
+  void find_types(const Pointwise& op, const Box* arguments) {
+    SmallVector<Box, 6> promoting;
+    for (size_t i = 0; i < op.arity(); ++i) {
+      const Box& argument = arguments[i];
+      if (argument.is_tensor() && device.is_cpu()) device = argument.tensor().device();
+      if (!op.is_mask(i)) {
+        if (promotes(op.schema().parameters[i])) promoting.push_back(argument);
+      } else if (argument.is_tensor() && argument.tensor().dtype() != DType::Bool) {
+        fail("{}: '{}' must be a bool tensor, but got {}", op.name(),
+             op.schema().parameters[i].name, argument.tensor().dtype());
+      }
+    }
+    common = result_type(promoting);
+    const Promote promote = op.definition_.promote;
+    if (promote == Promote::ToFloat && category(common) < Category::Float) common = default_dtype();
+    if ((op.definition_.accepts >> static_cast<int>(category(common)) & 1) == 0) {
+      fail<NotImplementedError>("{} is not implemented for {}", op.name(), common);
+    }
+    result = promote == Promote::ToBool ? DType::Bool : common;
+  }
+
+  void add_number(const Pointwise& op, size_t parameter, Scalar number) {
+    const bool rounded = op.definition_.promote == Promote::ToBool;
+    const DType dtype = rounded ? common : compute_type(common);
+    operands.add(Argument(number, op.is_mask(parameter) ? DType::Bool : dtype));
+  }
+
+  void add_tensor(const Tensor& tensor) {
+    if (operands.tensors.empty()) {
+      sizes = tensor.sizes();
+    } else if (sizes.list() != tensor.sizes()) {
+      sizes = broadcast_shapes(sizes, tensor.sizes());
+    }
+    operands.add(tensor);
+  }
+
+  /// The result is laid out like the first operand that has its shape.
+  Tensor new_result() const {
+    for (const Tensor* tensor : operands.tensors) {
+      if (tensor->sizes() != sizes.list()) continue;
+      if (tensor->is_contiguous()) break;
+      return Tensor::empty(sizes, dense_strides_like(sizes, tensor->strides()), result, device);
+    }
+    return Tensor::empty(sizes, result, device);
+  }
+
+  Shape sizes;
+  Device device = kCPU;
+  DType common = DType::Float32;
+  DType result = DType::Float32;
+  MapOperands operands;
+};
+
+struct Pointwise::Derivative {
+  Derivative(const Pointwise& parent, size_t parameter, const Derivative* next)
+      : schema(schema_for(parent)), op(schema, parent, parameter), next(next) {
+    ir::Builder builder("probe");
+    Tiles inputs;
+    for (size_t i = 0; i < op.arity(); ++i) {
+      inputs.push_back(ir::parameter(op.is_mask(i) ? ir::i1 : ir::f32));
+    }
+    const ir::Value gradient = op.apply(inputs).value();
+    is_identity = gradient == inputs[0].value();
+    reads = parameters_read(builder.finish(), gradient);
+  }
+
+  static std::string schema_for(const Pointwise& parent) {
+    std::string text = format("{}_backward(Tensor grad, ", parent.name());
+    for (const Parameter& parameter : parent.schema().parameters) {
+      text += format("{}? {}, ", promotes(parameter) ? "Operand" : "Scalar", parameter.name);
+    }
+    return text + "Tensor? result) -> Tensor";
+  }
+
+  std::string schema;
+  Pointwise op;
+  const Derivative* next;
+  uint32_t reads = 0;  ///< Bits for the parameters of `op`.
+  bool is_identity = false;
+};
+
+Pointwise::Pointwise(std::string_view schema, Definition definition)
+    : OperandOperator(schema, definition.forms, Differentiation::Derivative),
+      definition_(std::move(definition)) {
+  invariant(definition_.forward.arity() == arity(), schema);
+  for (const Formula& rule : definition_.backward) invariant(rule.arity() == arity() + 2, schema);
+}
+
+Pointwise::Pointwise(Unlisted unlisted, std::string_view schema, Definition definition)
+    : OperandOperator(unlisted, schema, Differentiation::Derivative),
+      definition_(std::move(definition)) {}
+
+Pointwise::Pointwise(std::string_view schema, const Pointwise& parent, size_t parameter)
+    : OperandOperator(Unlisted(), schema, Differentiation::Derivative),
+      definition_{.masks = parent.definition_.masks << 1},
+      parent_(&parent),
+      parent_parameter_(parameter) {}
+
+Tile Pointwise::apply(List<Tile> inputs) const {
+  if (parent_ == nullptr) return definition_.forward(inputs);
+  const auto& rules = parent_->definition_.backward;
+  if (parent_parameter_ < rules.size()) return rules[parent_parameter_](inputs);
+  const List<Tile> operands = inputs.drop_front().drop_back();
+  return differentiate([&] { return parent_->apply(operands); }, operands[parent_parameter_],
+                       inputs[0]);
+}
+
+Tile Pointwise::map(List<Tile> inputs, DType common, DType result) const {
+  name_kernel(name());
+  const DType compute = compute_type(common);
+  Tiles converted;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const DType dtype = is_mask(i) ? ir::i1 : compute;
+    if (!inputs[i].defined()) {
+      converted.push_back(ir::zeros({}, dtype));
+    } else if (is_mask(i) || inputs[i].type().is_scalar()) {
+      converted.push_back(inputs[i].to(dtype));  // A number keeps the compute type's precision.
+    } else {
+      converted.push_back(inputs[i].to(common).to(dtype));
+    }
+  }
+  // In place, the output may have a wider type than the result.
+  return apply(converted).to(definition_.promote == Promote::ToBool ? ir::i1 : common).to(result);
+}
+
+Results Pointwise::run(const Box* arguments) const {
+  const Plan plan(*this, arguments);
+  Tensor out = plan.new_result();
+  map_into(out, *this, plan.common, plan.operands);
+  return out;
+}
+
+void Pointwise::run_in_place(const Box* arguments) const {
+  const Plan plan(*this, arguments);
+  const Tensor& target = arguments[0].tensor();
+  if (target.device() != plan.device) fail_mixed_devices(name(), target.device(), plan.device);
+  check_result_fits(name(), plan.sizes, plan.result, target);
+  target.begin_write(name());
+  map_into(target, *this, plan.common, plan.operands);
+}
+
+const Pointwise::Derivative& Pointwise::derivative(size_t parameter) const {
+  const Derivative* head = derivatives_.load(std::memory_order_acquire);
+  for (const Derivative* known = head; known != nullptr; known = known->next) {
+    if (known->op.parent_parameter_ == parameter) return *known;
+  }
+  // Never freed: kernels and graph nodes refer to it.
+  auto* made = new Derivative(*this, parameter, head);
+  while (!derivatives_.compare_exchange_weak(made->next, made)) {
+  }
+  return *made;
+}
+
+void Pointwise::derive(Recorder& recorder, const Box* arguments) const {
+  struct Kept {
+    Saved tensor;
+    std::optional<Scalar> number;
+  };
+  for (size_t parameter = 0; parameter < arity(); ++parameter) {
+    if (!arguments[parameter].is_tensor()) continue;
+    const Tensor& input = arguments[parameter].tensor();
+    if (!Recorder::needs(input)) continue;
+    const Derivative& rule = derivative(parameter);
+    if (rule.is_identity) {
+      recorder.gradient(input, [](const Tensor& grad) { return grad; });
+      continue;
+    }
+    SmallVector<Kept, 3> kept(arity() + 1);
+    for (size_t i = 0; i <= arity(); ++i) {
+      if ((rule.reads >> (i + 1) & 1) == 0) continue;
+      const Box operand = i < arity() ? arguments[i] : Box(recorder.result());
+      if (operand.is_scalar()) kept[i].number = operand.scalar();
+      if (operand.is_tensor()) kept[i].tensor = recorder.save(operand.tensor());
+    }
+    recorder.gradient(input, [op = &rule.op, kept = std::move(kept)](const Tensor& grad) {
+      SmallVector<Tensor, 6> tensors;
+      for (const Kept& operand : kept) tensors.push_back(*operand.tensor);
+      Boxes operands{grad};
+      for (size_t i = 0; i < kept.size(); ++i) {
+        operands.push_back(tensors[i].defined() ? Box(tensors[i]) : Box(kept[i].number));
+      }
+      return op->call(operands).as<Tensor>();
+    });
+  }
+}
+
+Results PointwiseChoice::run(const Box* arguments) const {
+  const Choice choice = choose_(arguments);
+  return choice.variant.call(choice.arguments);
+}
+
+void PointwiseChoice::run_in_place(const Box* arguments) const {
+  const Choice choice = choose_(arguments);
+  invariant(choice.arguments[0].tensor().is(arguments[0].tensor()), "a variant moved the target");
+  choice.variant.call_in_place(choice.arguments);
+}
+
+}  // namespace rushlight::ops

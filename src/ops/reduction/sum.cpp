@@ -1,0 +1,86 @@
+#include "rushlight/ops/reduction/sum.h"
+
+#include "rushlight/ops/creation/copy.h"
+#include "rushlight/ops/pointwise/arithmetic.h"
+#include "rushlight/ops/view/view.h"
+
+namespace rushlight::ops {
+namespace {
+
+Tiles zero(DType compute) { return {ir::zeros({}, compute)}; }
+
+Tiles plus(List<Tile> a, List<Tile> b) {
+  return {a[0].dtype() == ir::i1 ? a[0] | b[0] : a[0] + b[0]};
+}
+
+const Reducer kSum{.name = "sum", .identity = zero, .combine = plus};
+
+const Reducer kMean{
+    .name = "mean",
+    .identity = zero,
+    .combine = plus,
+    .finish = [](List<Tile> state, Tile count, Tile) { return Tiles{state[0] / count}; }};
+
+Tensor accumulate(const Reducer& reducer, const Tensor& self, IntList dim, bool keepdim,
+                  DType dtype) {
+  // Elements are rounded to the result's type first. Only a narrow float needs a pass for that.
+  const Tensor input = is_narrow_float(dtype) ? to_dtype(self, dtype) : self;
+  return reduce(reducer, input, {{dim, self.dim()}, keepdim, compute_type(dtype), {dtype}})[0];
+}
+
+}  // namespace
+
+Tensor unreduce(const Tensor& reduced, const Dims& dims, IntList sizes) {
+  return expand(reshape(reduced, dims.reduced(sizes, true)), sizes);
+}
+
+const Op<Tensor(const Tensor&, IntList, bool, OptionalDType)> sum{
+    "sum(Tensor self, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
+    {.kernel =
+         [](const Tensor& self, IntList dim, bool keepdim, OptionalDType dtype) {
+           const bool counts = category(self.dtype()) < Category::Float;
+           return accumulate(kSum, self, dim, keepdim,
+                             dtype.value_or(counts ? DType::Int64 : self.dtype()));
+         },
+     .derivative =
+         [](Recorder& r, const Tensor& self, IntList dim, bool, OptionalDType) {
+           r.gradient(self, [dims = Dims(dim, self.dim()), sizes = Shape(self.sizes())](
+                                const Tensor& grad) { return unreduce(grad, dims, sizes); });
+         }}};
+
+const Op<Tensor(const Tensor&, IntList, bool, OptionalDType)> mean{
+    "mean(Tensor self, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
+    {.kernel =
+         [](const Tensor& self, IntList dim, bool keepdim, OptionalDType dtype) {
+           const DType result = dtype.value_or(self.dtype());
+           if (category(result) < Category::Float) {
+             fail("mean: the dtype must be a floating point type, but got {}", result);
+           }
+           return accumulate(kMean, self, dim, keepdim, result);
+         },
+     .derivative =
+         [](Recorder& r, const Tensor& self, IntList dim, bool, OptionalDType) {
+           r.gradient(self, [dims = Dims(dim, self.dim()),
+                             sizes = Shape(self.sizes())](const Tensor& grad) {
+             return unreduce(grad / dims.count(sizes), dims, sizes);
+           });
+         }}};
+
+const Op<Tensor(const Tensor&, IntList)> sum_to_size{
+    "sum_to_size(Tensor self, int[] size) -> Tensor",
+    {.composed =
+         [](const Tensor& self, IntList size) {
+           if (broadcast_shapes(size, self.sizes()).list() != self.sizes()) {
+             fail("sum_to_size: size {} does not expand to the shape {}", size, self.sizes());
+           }
+           const int64_t leading = self.dim() - static_cast<int64_t>(size.size());
+           Shape dims;
+           for (int64_t dim = 0; dim < self.dim(); ++dim) {
+             if (self.sizes()[dim] != (dim < leading ? 1 : size[dim - leading]))
+               dims.push_back(dim);
+           }
+           return reshape(dims.empty() ? self : sum(self, dims, true), size);
+         },
+     .forms = kMethod}};
+
+}  // namespace rushlight::ops

@@ -1,0 +1,51 @@
+#include "rushlight/tensor/handles.h"
+
+#include "rushlight/tensor/operator.h"
+
+namespace rushlight::handles {
+namespace {
+
+const Operator& add_operator() {
+  static const Operator& op = find_operator("add");
+  return op;
+}
+
+}  // namespace
+
+Tensor add(const Tensor& a, const Tensor& b) { return add_operator().call({a, b}).as<Tensor>(); }
+
+void add_(const Tensor& target, const Tensor& other) {
+  add_operator().call_in_place({target, other});
+}
+
+Tensor as_strided(const Tensor& self, IntList sizes, IntList strides, int64_t offset) {
+  static const Operator& op = find_operator("as_strided");
+  return op.call({self, sizes, strides, offset}).as<Tensor>();
+}
+
+Tensor clone(const Tensor& self) {
+  static const Operator& op = find_operator("clone");
+  return op.call({self}).as<Tensor>();
+}
+
+void copy_(const Tensor& target, const Tensor& source) {
+  static const Operator& op = find_operator("copy");
+  op.call_in_place({target, source});
+}
+
+void fill_(const Tensor& target, Scalar value) {
+  static const Operator& op = find_operator("fill");
+  op.call_in_place({target, value});
+}
+
+Tensor sum_to_size(const Tensor& self, IntList sizes) {
+  static const Operator& op = find_operator("sum_to_size");
+  return op.call({self, sizes}).as<Tensor>();
+}
+
+Tensor to(const Tensor& self, Device device, DType dtype) {
+  static const Operator& op = find_operator("to");
+  return op.call({self, device, dtype}).as<Tensor>();
+}
+
+}  // namespace rushlight::handles

@@ -1,0 +1,18 @@
+#pragma once
+
+// The few ops that folders above `ops` call. Each is found by name, and dispatched as usual.
+
+#include "rushlight/tensor/tensor.h"
+
+namespace rushlight::handles {
+
+Tensor add(const Tensor& a, const Tensor& b);
+void add_(const Tensor& target, const Tensor& other);
+Tensor as_strided(const Tensor& self, IntList sizes, IntList strides, int64_t offset);
+Tensor clone(const Tensor& self);
+void copy_(const Tensor& target, const Tensor& source);
+void fill_(const Tensor& target, Scalar value);
+Tensor sum_to_size(const Tensor& self, IntList sizes);
+Tensor to(const Tensor& self, Device device, DType dtype);
+
+}  // namespace rushlight::handles

@@ -1,0 +1,174 @@
+#include "rushlight/tensor/operator.h"
+
+#include <bit>
+
+#include "rushlight/tensor/handles.h"
+
+namespace rushlight {
+namespace {
+
+Results (*handlers[kLayerCount])(const Call&);
+
+// Functions, since ops register while other files are still being initialised.
+std::vector<const Operator*>& operators() {
+  static std::vector<const Operator*> registered;
+  return registered;
+}
+
+std::vector<const Alias*>& aliases() {
+  static std::vector<const Alias*> registered;
+  return registered;
+}
+
+Layers active_layers(List<Box> arguments) {
+  const ThreadState& state = thread_state();
+  Layers layers = state.forced;
+  for (const Box& argument : arguments) {
+    for (const Tensor& tensor : argument.tensors()) {
+      if (tensor.defined()) layers |= tensor.layers();
+    }
+  }
+  return layers & ~state.suppressed;
+}
+
+DeviceType device_type(List<Box> arguments) {
+  for (const Box& argument : arguments) {
+    for (const Tensor& tensor : argument.tensors()) {
+      if (tensor.defined() && !tensor.device().is_cpu()) return tensor.device().type;
+    }
+  }
+  return DeviceType::CPU;
+}
+
+}  // namespace
+
+const Tensor Box::kUndefined;
+
+Operator::Operator(Unlisted, std::string_view schema, Differentiation differentiation)
+    : schema_(schema), differentiation_(differentiation) {}
+
+Operator::Operator(std::string_view schema, Forms forms, Differentiation differentiation)
+    : schema_(schema), forms_(forms), differentiation_(differentiation) {
+  operators().push_back(this);
+}
+
+Results Operator::call(List<Box> arguments) const { return dispatch(arguments, false); }
+
+void Operator::call_in_place(List<Box> arguments) const { dispatch(arguments, true); }
+
+void Operator::call_into(List<Box> arguments, TensorList outs) const {
+  if (((active_layers(arguments) | active_layers({Box(outs)})) & bit(Layer::Autograd)) != 0) {
+    fail("{}: out= does not support automatic differentiation, but an argument requires grad",
+         name());
+  }
+  const Tensors results = call(arguments).tensors;
+  if (results.size() != outs.size()) {
+    fail<TypeError>("{}: out= needs {} tensors, but got {}", name(), results.size(), outs.size());
+  }
+  for (size_t i = 0; i < outs.size(); ++i) {
+    check_result_fits(name(), outs[i].sizes(), results[i].dtype(), outs[i]);
+    common_device(name(), {results[i], outs[i]});
+  }
+  for (size_t i = 0; i < outs.size(); ++i) {
+    outs[i].resize(results[i].sizes());
+    handles::copy_(outs[i], results[i]);
+  }
+}
+
+Results Operator::dispatch(List<Box> arguments, bool in_place) const {
+  if (arguments.size() == arity()) [[likely]] {
+    return Call{*this, arguments, in_place, active_layers(arguments)}.proceed();
+  }
+  invariant(arguments.size() < arity(), "an op was given too many arguments");
+  Boxes complete = arguments;
+  for (size_t i = arguments.size(); i < arity(); ++i) {
+    invariant(schema_.parameters[i].has_default, "an op was given too few arguments");
+    complete.push_back(schema_.parameters[i].default_value);
+  }
+  return dispatch(complete, in_place);
+}
+
+Results Call::proceed() const {
+  if (remaining == 0) return op.run_on_backend(arguments.data(), in_place);
+  const auto inner = static_cast<Layers>(remaining & (remaining - 1));
+  const auto handle = handlers[std::countr_zero(remaining)];
+  invariant(handle != nullptr, "a dispatch layer has no handler");
+  return handle({op, arguments, in_place, inner});
+}
+
+Results Operator::run_on_backend(const Box* arguments, bool in_place) const {
+  Override chosen = nullptr;
+  for (const auto& [type, function] : overrides_) {
+    if (type == device_type({arguments, arity()})) chosen = function;
+  }
+  if (!in_place) return chosen != nullptr ? chosen(arguments) : run(arguments);
+  if (chosen != nullptr) {
+    Operator::run_in_place(arguments);
+  } else {
+    run_in_place(arguments);
+  }
+  return {};
+}
+
+void Operator::run_in_place(const Box* arguments) const {
+  const Tensor result = run_on_backend(arguments, false).as<Tensor>();
+  const Tensor& target = arguments[0].tensor();
+  if (schema_.is_view) {
+    target.rebind(result.storage(), result.dtype(), result.sizes(), result.strides(),
+                  result.offset());
+    return;
+  }
+  check_result_fits(name(), result.sizes(), result.dtype(), target);
+  common_device(name(), {result, target});
+  handles::copy_(target, result);
+}
+
+void Operator::override_on(DeviceType type, Override function) const {
+  overrides_.emplace_back(type, function);
+}
+
+LayerHandler::LayerHandler(Layer layer, Results (*handle)(const Call&)) {
+  handlers[static_cast<int>(layer)] = handle;
+}
+
+Alias::Alias(std::string_view name, std::string_view target) : name(name), target(target) {
+  aliases().push_back(this);
+}
+
+const std::vector<const Operator*>& all_operators() { return operators(); }
+const std::vector<const Alias*>& all_aliases() { return aliases(); }
+
+const Operator& find_operator(std::string_view name) {
+  for (const Operator* op : operators()) {
+    const std::string_view text = op->schema().text;
+    if (text.substr(0, text.find('(')) == name) return *op;
+  }
+  fail<NotImplementedError>("there is no operator named '{}'", name);
+}
+
+void check_result_fits(std::string_view op, IntList sizes, DType dtype, const Tensor& target) {
+  if (sizes != target.sizes()) {
+    fail("{}: the result has shape {}, which does not match the output's shape {}", op, sizes,
+         target.sizes());
+  }
+  if (!can_cast(dtype, target.dtype())) {
+    fail("{}: result type {} can't be cast to the desired output type {}", op, dtype,
+         target.dtype());
+  }
+}
+
+Device common_device(std::string_view op, TensorList tensors) {
+  std::optional<Device> device;
+  for (const Tensor& tensor : tensors) {
+    if (!tensor.defined()) continue;
+    if (device && *device != tensor.device()) fail_mixed_devices(op, *device, tensor.device());
+    device = tensor.device();
+  }
+  return device.value_or(kCPU);
+}
+
+void fail_mixed_devices(std::string_view op, Device first, Device second) {
+  fail("{}: Expected all tensors to be on the same device, but found {} and {}", op, first, second);
+}
+
+}  // namespace rushlight

@@ -1,0 +1,26 @@
+#include "rushlight/tensor/promotion.h"
+
+namespace rushlight {
+
+DType default_dtype_of(Category category) {
+  if (category == Category::Bool) return DType::Bool;
+  return category == Category::Integer ? DType::Int64 : default_dtype();
+}
+
+DType result_type(List<Box> operands) {
+  std::optional<DType> ranks[3];  // Tensors with dimensions, tensors without, numbers.
+  const auto meet = [&](int rank, DType dtype) {
+    ranks[rank] = ranks[rank] ? promote_types(*ranks[rank], dtype) : dtype;
+  };
+  for (const Box& operand : operands) {
+    if (operand.is_scalar()) meet(2, default_dtype_of(operand.scalar().category()));
+    for (const Tensor& tensor : operand.tensors()) meet(tensor.dim() > 0 ? 0 : 1, tensor.dtype());
+  }
+  std::optional<DType> result;
+  for (const std::optional<DType>& rank : ranks) {
+    if (rank && (!result || category(*rank) > category(*result))) result = rank;
+  }
+  return result ? *result : default_dtype();
+}
+
+}  // namespace rushlight

@@ -1,0 +1,72 @@
+#include "rushlight/tensor/storage.h"
+
+#include <cstring>
+#include <vector>
+
+#include "rushlight/base/error.h"
+#include "rushlight/base/mapped_file.h"
+#include "rushlight/runtime/backend.h"
+
+namespace rushlight {
+namespace {
+
+runtime::Allocation allocate_bytes(Device device, int64_t bytes) {
+  if (bytes < 0) fail("a storage cannot have {} bytes", bytes);
+  // Even an empty tensor must not name a device that is not there.
+  if (!device.is_cpu() && !device.is_meta()) runtime::backend(device);
+  return runtime::allocate(device, bytes);
+}
+
+}  // namespace
+
+Storage::Storage(Device device, int64_t bytes)
+    : allocation_(allocate_bytes(device, bytes)), bytes_(bytes), device_(device) {}
+
+Storage::Storage(Device device, void* data, int64_t bytes, Ref<Shared> owner, bool read_only)
+    : allocation_{data},
+      bytes_(bytes),
+      owner_(std::move(owner)),
+      device_(device),
+      read_only_(read_only) {}
+
+Storage::~Storage() {
+  if (!owner_) runtime::deallocate(device_, allocation_);
+}
+
+Ref<Storage> Storage::map_file(const std::string& path, bool shared, int64_t bytes) {
+  const auto file = make_ref<MappedFile>(path, shared, bytes);
+  return make_ref<Storage>(kCPU, file->data(), bytes, file, false);
+}
+
+void Storage::resize(int64_t bytes) {
+  if (bytes == bytes_) return;
+  if (!is_resizable()) {
+    fail("cannot resize a storage of {} bytes to {}: its memory is shared with another owner",
+         bytes_, bytes);
+  }
+  Storage resized(device_, bytes);
+  copy_bytes(device_, resized.data(), device_, data(), bytes < bytes_ ? bytes : bytes_);
+  std::swap(allocation_, resized.allocation_);
+  std::swap(bytes_, resized.bytes_);
+}
+
+void copy_bytes(Device to_device, void* to, Device from_device, const void* from, int64_t bytes) {
+  using runtime::Transfer;
+  if (bytes == 0 || to_device.is_meta()) return;
+  if (from_device.is_meta()) fail<NotImplementedError>("Cannot copy out of meta tensor; no data!");
+  if (to_device.is_cpu() && from_device.is_cpu()) {
+    std::memmove(to, from, bytes);
+  } else if (to_device.is_cpu()) {
+    runtime::backend(from_device).copy(to, from, bytes, Transfer::DeviceToHost);
+  } else if (from_device.is_cpu()) {
+    runtime::backend(to_device).copy(to, from, bytes, Transfer::HostToDevice);
+  } else if (to_device == from_device) {
+    runtime::backend(to_device).copy(to, from, bytes, Transfer::DeviceToDevice);
+  } else {
+    const Storage staging(kCPU, bytes);
+    copy_bytes(kCPU, staging.data(), from_device, from, bytes);
+    copy_bytes(to_device, to, kCPU, staging.data(), bytes);
+  }
+}
+
+}  // namespace rushlight
