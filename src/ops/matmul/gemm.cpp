@@ -1,0 +1,60 @@
+#include "rushlight/ops/matmul/gemm.h"
+
+namespace rushlight::ops {
+namespace {
+
+using namespace ir;
+
+struct Block {
+  int32_t m;
+  int32_t n;
+  int32_t k;
+};
+
+/// One program for each block of the result. It serves any dtype, strides and device.
+void plain_gemm(const Array& a, const Array& b, const Array& bias, const Array& out,
+                List<Tile> scales, Block block) {
+  const Tile row_blocks = ceil_div(out.size(1), block.m);
+  const Tile column_blocks = ceil_div(out.size(2), block.n);
+  const Tile index = program_id(0).to(i64);
+  const Tile row = index % row_blocks * block.m;
+  const Tile column = index / row_blocks % column_blocks * block.n;
+  const Tile matrix = index / row_blocks / column_blocks;
+
+  Var sums = zeros({block.m, block.n}, compute_type(out.dtype()));
+  for (const Tile k : steps(a.size(2), block.k)) {
+    const Tile left = a[matrix].load({row, k}, {block.m, block.k});
+    const Tile right = b[matrix].load({k, column}, {block.k, block.n});
+    sums = is_float(out.dtype()) ? dot(left, right, sums) : sums + left * right;
+  }
+  store_product(sums, bias, out, scales, matrix, {row, column});
+}
+
+const Kernel kPlainGemm{"gemm", plain_gemm};
+
+void launch_plain(const Gemm& problem) {
+  // Dot takes no wide integers, so those are summed one outer product at a time.
+  const Block block{64, 64, is_float(problem.dtype()) ? 32 : 1};
+  const int64_t blocks =
+      rushlight::ceil_div(problem.m(), block.m) * rushlight::ceil_div(problem.n(), block.n);
+  kPlainGemm.launch({problem.batch() * blocks}, problem.a, problem.b, problem.bias, problem.out,
+                    problem.scales, block);
+}
+
+}  // namespace
+
+void store_product(const Tile& sums, const Array& bias, const Array& out, List<Tile> scales,
+                   const Tile& matrix, List<ir::Operand> offsets) {
+  Tile result = scales.empty() ? sums : sums * scales[0];
+  if (bias.base.defined()) {
+    Array added = bias[matrix];
+    added.sizes = out[matrix].sizes;  // One set of bounds lets the load and the store share a loop.
+    const Tile term = added.load(offsets, sums.shape()).to(sums.dtype());
+    result = result + (scales.empty() ? term : term * scales[1]);
+  }
+  out[matrix].store(offsets, result);
+}
+
+void gemm(const Gemm& problem) { launch_plain(problem); }
+
+}  // namespace rushlight::ops
