@@ -124,14 +124,13 @@ void MemoryPool::reset_peaks() {
 }
 
 MemoryPool::FreeList& MemoryPool::free_list(int64_t bytes) {
-  return bytes <= kLargestSmallBlock ? small_ : large_;
+  return paging_ == Paging::Eager && bytes <= kLargestSmallBlock ? small_ : large_;
 }
 
 MemoryPool::Segment MemoryPool::reserve(int64_t bytes) {
-  const bool small = bytes <= kLargestSmallBlock;
   const int64_t least = round_up(bytes, kSegmentGranule);
-  int64_t roomy = small ? least : std::max(least, kEagerSegment);
-  if (paging_ == Paging::Lazy) roomy = small ? kEagerSegment : std::max(2 * least, kLazySegment);
+  int64_t roomy = bytes <= kLargestSmallBlock ? least : std::max(least, kEagerSegment);
+  if (paging_ == Paging::Lazy) roomy = std::max(2 * least, kLazySegment);
   if (void* memory = backend_.reserve(roomy)) return {memory, roomy};
   if (void* memory = least < roomy ? backend_.reserve(least) : nullptr) return {memory, least};
   empty();

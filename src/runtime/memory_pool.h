@@ -63,7 +63,7 @@ class MemoryPool {
 
   Backend& backend_;
   Paging paging_;
-  /// Small blocks have segments of their own, so that they do not pin large ones.
+  /// With eager paging, small blocks have segments of their own, so as not to pin large ones.
   FreeList small_;
   FreeList large_;
   MemoryStatistics statistics_;
