@@ -1,4 +1,4 @@
-#include "rushlight/runtime/backend.h"
+#include "rushlight/backends/cpu/backend.h"
 
 #include <cstring>
 
@@ -13,6 +13,8 @@ namespace {
 
 class CpuBackend final : public runtime::Backend {
  public:
+  explicit CpuBackend(compiler::cpu::Level level) : level_(level) {}
+
   const runtime::Chip& chip() const override { return chip_; }
   int64_t parallelism() const override { return thread_count(); }
 
@@ -26,19 +28,22 @@ class CpuBackend final : public runtime::Backend {
   void synchronize() override {}
 
   std::unique_ptr<runtime::Executable> load(const ir::Function& function) override {
-    return load_interpreted(function);
+    return interprets_ ? load_interpreted(function) : load_compiled(function, level_);
   }
 
  private:
-  compiler::cpu::Level level_ = chosen_level();
+  compiler::cpu::Level level_;
   runtime::Chip chip_ = describe_host(level_);
+  bool interprets_ = environment_count("RUSHLIGHT_INTERPRET").value_or(0) != 0;
 };
 
 const runtime::Driver kDriver(
-    DeviceType::CPU, [] { return 1; },
-    [](int /*index*/) -> std::unique_ptr<runtime::Backend> {
-      return std::make_unique<CpuBackend>();
-    });
+    DeviceType::CPU, [] { return 1; }, [](int /*index*/) { return make_backend(chosen_level()); });
 
 }  // namespace
+
+std::unique_ptr<runtime::Backend> make_backend(compiler::cpu::Level level) {
+  return std::make_unique<CpuBackend>(level);
+}
+
 }  // namespace rushlight::backends::cpu

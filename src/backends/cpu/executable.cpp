@@ -1,8 +1,19 @@
 #include "rushlight/backends/cpu/executable.h"
 
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstring>
+
+#include "rushlight/backends/cpu/image.h"
 #include "rushlight/base/blocking.h"
+#include "rushlight/base/environment.h"
+#include "rushlight/base/thread_pool.h"
+#include "rushlight/compiler/cpu/compile.h"
+#include "rushlight/compiler/cpu/entry.h"
 #include "rushlight/ir/interpreter.h"
 #include "rushlight/ir/verifier.h"
+#include "rushlight/runtime/kernel_cache.h"
 
 namespace rushlight::backends::cpu {
 namespace {
@@ -12,6 +23,70 @@ void raise_if_failed(const std::vector<ir::Assertion>& assertions, const ir::Fau
     assertions[fault.assertion - 1].raise(fault);
   }
 }
+
+/// This thread's scratch memory. Pages that a kernel never touches cost nothing.
+void* scratch_memory(size_t bytes) {
+  if (bytes == 0) return nullptr;
+  thread_local Pages scratch;
+  if (scratch.size() < bytes) [[unlikely]] {
+    scratch = Pages(next_power_of_2(static_cast<int64_t>(bytes)));
+  }
+  return scratch.data();
+}
+
+/// Lets `perf report` name the kernel.
+void announce_to_perf(const Image& image, const std::string& name) {
+  FILE* map = std::fopen(format("/tmp/perf-{}.map", getpid()).c_str(), "ae");
+  if (map == nullptr) return;
+  std::fprintf(map, "%p %zx %s\n", image.entry(), image.entry_bytes(), name.c_str());
+  std::fclose(map);
+}
+
+class Compiled final : public runtime::Executable {
+ public:
+  Compiled(const ir::Function& function, std::string_view binary)
+      : image_(binary.substr(sizeof(scratch_bytes_)), compiler::cpu::kEntryName),
+        entry_(reinterpret_cast<compiler::cpu::Entry>(image_.entry())),
+        assertions_(ir::assertions(function)) {
+    std::memcpy(&scratch_bytes_, binary.data(), sizeof(scratch_bytes_));
+    if (environment("RUSHLIGHT_PERF_MAP") == "1") announce_to_perf(image_, function.name);
+  }
+
+  void launch(const ir::Grid& grid, const ir::Slot* arguments) const override {
+    compiler::cpu::Launch launch{.grid = grid};
+    if (grid.x == 1 && grid.y == 1 && grid.z == 1) {
+      entry_(arguments, &launch, scratch_memory(scratch_bytes_), 0, 0, 0);
+    } else if (grid.x > 0 && grid.y > 0 && grid.z > 0) {
+      share_out(launch, arguments);
+    }
+    raise_if_failed(assertions_, launch.fault);
+  }
+
+ private:
+  [[gnu::noinline]] void share_out(compiler::cpu::Launch& launch, const ir::Slot* arguments) const {
+    const BlockingScope blocking;
+    parallel_for(launch.grid.count(), [&](int64_t begin, int64_t end) {
+      const ir::Grid grid = launch.grid;
+      void* scratch = scratch_memory(scratch_bytes_);
+      auto x = static_cast<int32_t>(begin % grid.x);
+      auto y = static_cast<int32_t>(begin / grid.x % grid.y);
+      auto z = static_cast<int32_t>(begin / grid.x / grid.y);
+      for (int64_t program = begin; program < end; ++program) {
+        entry_(arguments, &launch, scratch, x, y, z);
+        if (++x < grid.x) continue;
+        x = 0;
+        if (++y < grid.y) continue;
+        y = 0;
+        ++z;
+      }
+    });
+  }
+
+  Image image_;
+  compiler::cpu::Entry entry_;
+  size_t scratch_bytes_ = 0;
+  std::vector<ir::Assertion> assertions_;
+};
 
 class Interpreted final : public runtime::Executable {
  public:
@@ -29,6 +104,16 @@ class Interpreted final : public runtime::Executable {
 };
 
 }  // namespace
+
+std::unique_ptr<runtime::Executable> load_compiled(const ir::Function& function,
+                                                   compiler::cpu::Level level) {
+  const BlockingScope blocking;
+  const compiler::cpu::Target& target = compiler::cpu::target(level);
+  // Code from any build of LLVM is equally valid, so the key need not name one.
+  const std::string binary = runtime::cached_binary(
+      function, target.name, [&] { return compiler::cpu::compile(function, target); });
+  return std::make_unique<Compiled>(function, binary);
+}
 
 std::unique_ptr<runtime::Executable> load_interpreted(const ir::Function& function) {
   ir::verify(function);

@@ -4,6 +4,8 @@
 
 #include <cstdint>
 
+#include "rushlight/base/error.h"
+
 namespace rushlight::backends::cpu {
 namespace {
 
@@ -33,6 +35,10 @@ void* map_pages(size_t bytes) {
 
 void unmap_pages(void* memory, size_t bytes) noexcept {
   if (memory != nullptr) munmap(memory, bytes);
+}
+
+Pages::Pages(size_t bytes) : data_(static_cast<char*>(map_pages(bytes))), size_(bytes) {
+  if (data_ == nullptr) fail<OutOfMemoryError>("cannot map {} bytes for a CPU kernel", bytes);
 }
 
 }  // namespace rushlight::backends::cpu

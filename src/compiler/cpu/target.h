@@ -21,9 +21,8 @@ struct Target {
 inline constexpr Target kTargets[] = {
     {Level::Baseline, "x86-64", "x86-64", "", "sse2", 16, 16},
     {Level::Avx2, "avx2", "x86-64-v3", "", "avx2", 32, 16},
-    {Level::Avx512, "avx512", "x86-64-v4", "-prefer-256-bit", "avx512f", 64, 32},
-    {Level::Avx512Bf16, "avx512-bf16", "x86-64-v4", "-prefer-256-bit,+avx512bf16", "avx512f", 64,
-     32},
+    {Level::Avx512, "avx512", "x86-64-v4", "", "avx512f", 64, 32},
+    {Level::Avx512Bf16, "avx512-bf16", "x86-64-v4", "+avx512bf16", "avx512f", 64, 32},
 };
 
 constexpr const Target& target(Level level) { return kTargets[static_cast<int>(level)]; }

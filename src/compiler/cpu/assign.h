@@ -1,0 +1,40 @@
+#pragma once
+
+#include "rushlight/compiler/cpu/kernel.h"
+
+namespace rushlight::compiler::cpu {
+
+/// The box [0, extents), but with a single position along `dim`, where a sweep runs instead.
+std::vector<Interval> rows_of(const Indices& extents, int64_t dim);
+
+/// Evaluates the first `extents` of `tile` into the scratch buffer `to`, converting to its type.
+/// Gives `to` with a note of where its rows settle. `rare` favours small code over fast code.
+View assign(Kernel& kernel, View to, ir::Value tile, const Indices& extents, bool rare = false);
+
+/// One buffer's part in `assign_together`.
+struct Assignment {
+  View to;
+  ir::Value tile;
+  Indices extents;
+};
+
+/// Makes assignments as if at one instant: each may read any buffer that another overwrites.
+/// Updates each `to` as `assign` does.
+void assign_together(Kernel& kernel, std::vector<Assignment>& assignments);
+
+/// While it lasts, tiles that were given to `hold` are read from copies made at that moment.
+class Snapshot {
+ public:
+  explicit Snapshot(Kernel& kernel) : kernel_(kernel) {}
+  ~Snapshot();
+  Snapshot(const Snapshot&) = delete;
+  Snapshot& operator=(const Snapshot&) = delete;
+
+  void hold(ir::Value tile, const Indices& extents);
+
+ private:
+  Kernel& kernel_;
+  std::vector<std::pair<ir::Value, View>> replaced_;
+};
+
+}  // namespace rushlight::compiler::cpu

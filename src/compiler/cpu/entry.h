@@ -1,0 +1,23 @@
+#pragma once
+
+// How a compiled kernel is called.
+
+#include "rushlight/ir/function.h"
+
+namespace rushlight::compiler::cpu {
+
+inline constexpr int64_t kScratchAlignment = 64;
+
+/// What the programs of one launch share.
+struct Launch {
+  ir::Grid grid;
+  ir::Fault fault;
+};
+
+/// Runs one program. No other thread may use `scratch` meanwhile.
+using Entry = void (*)(const ir::Slot* arguments, Launch* launch, void* scratch, int32_t x,
+                       int32_t y, int32_t z);
+
+inline constexpr std::string_view kEntryName = "kernel";
+
+}  // namespace rushlight::compiler::cpu

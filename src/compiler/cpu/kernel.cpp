@@ -1,0 +1,168 @@
+#include "rushlight/compiler/cpu/kernel.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <set>
+
+#include "rushlight/compiler/cpu/arithmetic.h"
+#include "rushlight/compiler/cpu/entry.h"
+#include "rushlight/compiler/cpu/transpose.h"
+
+namespace rushlight::compiler::cpu {
+
+using ir::Opcode;
+
+Kernel::Kernel(const ir::Function& function, const Target& target)
+    : function(function),
+      plan(function),
+      code(target),
+      scalars_(function.types.size()),
+      views_(function.types.size()) {}
+
+Value Kernel::scalar(ir::Value value) {
+  return scalars_[value.id] ? scalars_[value.id] : compute(*plan[value].definition);
+}
+
+Value Kernel::compute(const ir::Instruction& instruction) {
+  if (instruction.opcode == Opcode::ProgramId) {
+    return {{"i32"}, format("%id{}", instruction.attributes[0])};
+  }
+  if (instruction.opcode == Opcode::NumPrograms) {
+    const auto offset = offsetof(Launch, grid) + instruction.attributes[0] * sizeof(int64_t);
+    const Value launch{{"ptr"}, "%launch"};
+    return code.load({"i32"}, code.address(DType::UInt8, launch, static_cast<int64_t>(offset)), 4);
+  }
+  Values operands;
+  for (const ir::Value operand : instruction.operands) operands.push_back(scalar(operand));
+  return evaluate(code, function, instruction, operands, 0);
+}
+
+View Kernel::find_view(ir::Value value) const {
+  const ir::Instruction* definition = plan[value].definition;
+  if (view(value) || definition == nullptr ||
+      (definition->opcode != Opcode::Permute && definition->opcode != Opcode::Reshape)) {
+    return view(value);
+  }
+  const View source = find_view(definition->operands[0]);
+  if (!source) return {};
+  View result = source;
+  result.axes.assign(type(value).rank(), {});
+  const Shape followed = followed_dimensions(function, *definition);
+  Flag present = true;
+  for (size_t i = 0; i < followed.size(); ++i) {
+    if (followed[i] >= 0) {
+      result.axes[followed[i]] = source.axes[i];
+    } else if (!source.axes[i].valid.is(1)) {
+      present = present & source.axes[i].valid.contains(0);
+    }
+  }
+  result.axes[0].valid.end = pick(present, result.axes[0].valid.end, 0);
+  return result;
+}
+
+View Kernel::block(const ir::Instruction& access) {
+  const ir::BlockAccess operands(access);
+  const bool loads = access.opcode == Opcode::BlockLoad;
+  const ir::Type& tile = type(loads ? access.result() : operands.value);
+  View view{.element = tile, .padding = loads ? scalar(operands.value) : Value{}};
+  Index start = 0;
+  for (size_t i = 0; i < operands.rank; ++i) {
+    const int64_t size = tile.shape[i];
+    const Index offset = index(operands.offsets[i]);
+    const Index stride = index(operands.strides[i]);
+    const Interval valid{distance(offset, 0, size),
+                         distance(offset, index(operands.sizes[i]), size)};
+    view.axes.push_back({.size = size, .stride = stride, .valid = valid, .settled = valid.end});
+    start = start + offset * stride;
+  }
+  view.pointer = code.address(view.element, scalar(operands.base), start);
+  return view;
+}
+
+Value Kernel::find_splat(ir::Value value) {
+  if (type(value).is_scalar()) return scalar(value);
+  const ir::Instruction* definition = plan[value].definition;
+  if (definition == nullptr) return {};
+  if (definition->opcode == Opcode::Constant) return compute(*definition);
+  return is_rearrangement(definition->opcode) ? find_splat(definition->operands[0]) : Value{};
+}
+
+Indices Kernel::extents(ir::Value value) {
+  Indices extents;
+  for (const Need& need : plan[value].needs) {
+    const int64_t size = type(value).shape[extents.size()];
+    Index extent = need.all ? size : 0;
+    for (size_t i = 0; i < need.bounds.size() && !need.all; ++i) {
+      const Index offset = index(need.bounds[i].offset);
+      const Index wanted = distance(offset, index(need.bounds[i].size), size);
+      extent = i == 0 ? wanted : max(extent, wanted);
+    }
+    extents.push_back(extent);
+  }
+  return extents;
+}
+
+Value Kernel::allocate(int64_t bytes, int until) {
+  std::erase_if(reservations_, [&](const Reservation& taken) { return taken.until < now; });
+  bytes = round_up(bytes, kScratchAlignment);
+  int64_t begin = 0;
+  auto next = reservations_.begin();
+  for (; next != reservations_.end() && next->begin < begin + bytes; ++next) begin = next->end;
+  reservations_.insert(next, {begin, begin + bytes, std::max(until, now)});
+  // The slack is for a vector of the widest elements that is read past the end.
+  scratch_bytes_ = std::max(scratch_bytes_, begin + bytes + 2 * code.target().vector_bytes);
+  // Always a new name, since buffers are told apart by their pointers.
+  return code.emit({"ptr"}, "getelementptr i8, ptr %scratch, i64 {}", begin);
+}
+
+View Kernel::buffer(const ir::Type& type, int until) {
+  const Element element = type;
+  return {.element = element,
+          .pointer = allocate(type.count() * element.bytes(), until),
+          .axes = dense_axes(type.shape),
+          .scratch = true};
+}
+
+View Kernel::roomy_buffer(Element element, IntList shape, int64_t axis) {
+  View view{.element = element, .scratch = true, .roomy = true};
+  const int64_t side = square_side(code, element);
+  int64_t count = round_up(shape[axis], side);
+  // Rows that are a multiple of 1 KiB apart would share a few sets of the cache.
+  if (count * element.bytes() % 1024 == 0) count += kScratchAlignment / element.bytes();
+  view.axes.resize(shape.size());
+  for (int64_t i = std::ssize(shape) - 1; i >= 0; --i) {
+    view.axes[i] = {.size = shape[i], .stride = i == axis ? 1 : count};
+    if (i != axis) count *= shape[i] < 4 ? shape[i] : round_up(shape[i], side);
+  }
+  view.pointer = allocate(count * element.bytes());
+  return view;
+}
+
+Kernel::Reading Kernel::reading(ir::Value value, FunctionRef<bool(const View&)> matches) const {
+  Reading found = Reading::None;
+  std::set<std::pair<int32_t, Reading>> seen;
+  std::vector<std::pair<ir::Value, Reading>> pending = {{value, Reading::InPlace}};
+  while (!pending.empty()) {
+    const auto [next, how] = pending.back();
+    pending.pop_back();
+    if (type(next).is_scalar() || !seen.emplace(next.id, how).second) continue;
+    if (view(next)) {
+      if (matches(view(next)))
+        found = std::max(found, plan[next].buffered ? how : Reading::Rearranged);
+      continue;
+    }
+    const ir::Instruction& definition = *plan[next].definition;
+    if (definition.opcode == Opcode::Load && matches({})) found = std::max(found, how);
+    for (const ir::Value operand : definition.operands) {
+      pending.emplace_back(operand,
+                           is_rearrangement(definition.opcode) ? Reading::Rearranged : how);
+    }
+  }
+  return found;
+}
+
+Kernel::Reading Kernel::reading(ir::Value value, const View& buffer) const {
+  return reading(value, [&](const View& view) { return view.pointer == buffer.pointer; });
+}
+
+}  // namespace rushlight::compiler::cpu

@@ -1,0 +1,262 @@
+#include "rushlight/compiler/cpu/lower.h"
+
+#include <algorithm>
+#include <map>
+
+#include "rushlight/compiler/cpu/assign.h"
+#include "rushlight/compiler/cpu/entry.h"
+#include "rushlight/compiler/cpu/instructions.h"
+#include "rushlight/compiler/cpu/sweep.h"
+
+namespace rushlight::compiler::cpu {
+namespace {
+
+using ir::Instruction;
+using ir::Opcode;
+using ir::Region;
+using Reading = Kernel::Reading;
+
+/// Walks the program in order, and lowers its control flow.
+///
+/// A tile that a loop or branch carries has one buffer throughout. What passes through LLVM's phis
+/// for it is the index at which its rows settle.
+class Lowering {
+ public:
+  Lowering(const ir::Function& function, const Target& target)
+      : kernel_(function, target), code_(kernel_.code) {}
+
+  Lowered run() {
+    const int64_t bits = 8 * code_.target().vector_bytes;
+    code_.begin_function(format(
+        "void @{}(ptr noalias %arguments, ptr %launch, ptr noalias align {} %scratch, i32 %id0, "
+        "i32 %id1, i32 %id2) nounwind \"prefer-vector-width\"=\"{}\" "
+        "\"min-legal-vector-width\"=\"{}\"",
+        kEntryName, kScratchAlignment, bits, bits));
+    const Region& body = kernel_.function.body;
+    for (int64_t i = 0; i < std::ssize(body.arguments); ++i) {
+      const Value slot = code_.address(DType::UInt64, {{"ptr"}, "%arguments"}, i);
+      kernel_.bind(body.arguments[i], code_.read(kernel_.type(body.arguments[i]), slot, 0));
+    }
+    lower(body);
+    code_.statement("ret void");
+    code_.end_function();
+    return {code_.text(), kernel_.scratch_bytes()};
+  }
+
+ private:
+  using Buffers = std::vector<View>;  ///< One for each carried value, and empty for a scalar.
+
+  void lower(const Region& region) {
+    for (const Instruction& instruction : region.body) {
+      kernel_.now = kernel_.plan.time(instruction);
+      lower(instruction);
+    }
+    kernel_.now = kernel_.plan.time(region);
+  }
+
+  void lower(const Instruction& instruction) {
+    switch (instruction.opcode) {
+      case Opcode::Join: return lower_join(kernel_, instruction);
+      case Opcode::Gather: return lower_gather(kernel_, instruction);
+      case Opcode::Dot: return dot(instruction);
+      case Opcode::Reduce: return lower_reduce(kernel_, instruction);
+      case Opcode::Scan: return lower_scan(kernel_, instruction);
+      case Opcode::Store: return lower_store(kernel_, instruction);
+      case Opcode::Atomic: return lower_atomic(kernel_, instruction);
+      case Opcode::BlockStore: return lower_block_store(kernel_, instruction);
+      case Opcode::Barrier: return;  // One thread runs the program, in order.
+      case Opcode::Assert: return lower_assert(kernel_, instruction, ++assertions_);
+      case Opcode::For: return for_loop(instruction);
+      case Opcode::While: return while_loop(instruction);
+      case Opcode::If: return branch(instruction);
+      default: break;
+    }
+    for (const ir::Value result : instruction.results) {
+      if (kernel_.type(result).is_scalar()) {
+        kernel_.bind(result, scalar(instruction, result));
+      } else {
+        formula(instruction, result);
+      }
+    }
+  }
+
+  Value scalar(const Instruction& instruction, ir::Value result) {
+    const ir::Values& operands = instruction.operands;
+    if (instruction.opcode == Opcode::Load) {
+      return code_.read(kernel_.type(result), kernel_.scalar(operands[0]), 0,
+                        kernel_.scalar(operands[1]), kernel_.scalar(operands[2]));
+    }
+    if (!is_rearrangement(instruction.opcode)) return kernel_.compute(instruction);
+    const Index index = result == instruction.results[0] ? 0 : 1;
+    return element_at(kernel_, operands[0], Indices(kernel_.type(operands[0]).rank(), index));
+  }
+
+  void formula(const Instruction& instruction, ir::Value result) {
+    const Plan::Entry& entry = kernel_.plan[result];
+    if (instruction.opcode == Opcode::BlockLoad) kernel_.bind(result, kernel_.block(instruction));
+    if (!keeps_dimensions(kernel_.function, instruction)) {
+      View reshaped = kernel_.view(instruction.operands[0]);
+      reshaped.axes = dense_axes(kernel_.type(result).shape);
+      kernel_.bind(result, reshaped);
+    }
+    if (!entry.buffered) return;
+    View buffer = home(result);
+    const bool in_place =
+        buffer && !kernel_.view(result) && kernel_.reading(result, buffer) != Reading::Rearranged;
+    if (!in_place) buffer = kernel_.buffer(kernel_.type(result), entry.last_read);
+    kernel_.bind(result, assign(kernel_, buffer, result, kernel_.extents(result)));
+  }
+
+  void dot(const Instruction& instruction) {
+    const ir::Value result = instruction.result();
+    const ir::Values& operands = instruction.operands;
+    View buffer = home(result);
+    const bool in_place = buffer && kernel_.reading(operands[0], buffer) == Reading::None &&
+                          kernel_.reading(operands[1], buffer) == Reading::None &&
+                          kernel_.reading(operands[2], buffer) != Reading::Rearranged;
+    if (!in_place) buffer = kernel_.buffer(kernel_.type(result), kernel_.plan[result].last_read);
+    lower_dot(kernel_, instruction, buffer);
+    kernel_.bind(result, buffer);
+  }
+
+  /// If `tile` is the next value of something that a For carries, and nothing after this
+  /// instruction reads the present value, the carried buffer.
+  View home(ir::Value tile) const {
+    const auto found = successors_.find(tile.id);
+    if (found == successors_.end() || kernel_.plan[found->second].last_read > kernel_.now)
+      return {};
+    View buffer = kernel_.view(found->second);
+    buffer.axes = dense_axes(kernel_.type(tile).shape);
+    return buffer;
+  }
+
+  Buffers carried_buffers(const Instruction& instruction) {
+    // One past the last yield, which is how long the plan holds what a loop reads.
+    const int end = kernel_.plan.time(instruction.regions.back()) + 1;
+    Buffers buffers;
+    for (const ir::Value result : instruction.results) {
+      const ir::Type& type = kernel_.type(result);
+      View buffer = instruction.opcode == Opcode::If ? View{} : home(result);
+      if (!buffer && !type.is_scalar()) {
+        buffer = kernel_.buffer(type, std::max(end, kernel_.plan[result].last_read));
+      }
+      buffers.push_back(buffer);
+    }
+    return buffers;
+  }
+
+  /// Makes `values` the next of what `instruction` carries. Gives what the phis carry.
+  Values carry(const Instruction& instruction, const Buffers& buffers, List<ir::Value> values) {
+    std::vector<Assignment> assignments;
+    for (size_t i = 0; i < values.size(); ++i) {
+      if (buffers[i]) {
+        assignments.push_back({buffers[i], values[i], kernel_.extents(instruction.results[i])});
+      }
+    }
+    assign_together(kernel_, assignments);
+    Values carried;
+    auto assignment = assignments.begin();
+    for (const ir::Value value : values) {
+      const ir::Type& type = kernel_.type(value);
+      carried.push_back(type.is_scalar()
+                            ? kernel_.scalar(value)
+                            : (assignment++)->to.axes[innermost(type.shape)].settled.value());
+    }
+    return carried;
+  }
+
+  void receive(List<ir::Value> values, const Buffers& buffers, const Values& carried) {
+    for (size_t i = 0; i < values.size(); ++i) {
+      if (View view = buffers[i]) {
+        view.axes[innermost(kernel_.type(values[i]).shape)].settled = code_.index(carried[i]);
+        kernel_.bind(values[i], view);
+      } else {
+        kernel_.bind(values[i], carried[i]);
+      }
+    }
+  }
+
+  void for_loop(const Instruction& loop) {
+    const Region& body = loop.regions[0];
+    const List<ir::Value> arguments = body.arguments.list().drop_front();
+    const Buffers buffers = carried_buffers(loop);
+    for (size_t i = 0; i < buffers.size(); ++i) {
+      const bool inside = kernel_.plan[body.yields[i]].time > kernel_.now;
+      if (buffers[i] && inside) successors_.emplace(body.yields[i].id, arguments[i]);
+    }
+    Values state = carry(loop, buffers, loop.operands.list().drop_front(3));
+
+    // The test is on the distance left, as unsigned, so that a counter near its limit cannot wrap.
+    const Index start = kernel_.index(loop.operands[0]);
+    const Index stop = kernel_.index(loop.operands[1]);
+    const Index step = kernel_.index(loop.operands[2]);
+    const Flag up = 0 < step;
+    const Index stride = pick(up, step, 0 - step);
+    const Index span =
+        pick(up, max(stop, start) - start, pick(step < 0, start - min(stop, start), 0));
+    state.push_back(start.value());
+    state.push_back(span.value());
+    const auto goes_on = [&](const Values& now) {
+      return code_.compare("icmp ne", now.back(), llvm::int64(0));
+    };
+    state = code_.repeat_while(state, goes_on, [&](const Values& now) {
+      const Value& counter = now[now.size() - 2];
+      const ir::Value visible = body.arguments[0];
+      kernel_.bind(visible,
+                   code_.cast("trunc", counter, Element(kernel_.type(visible)).in_register()));
+      receive(arguments, buffers, now);
+      lower(body);
+      Values next = carry(loop, buffers, body.yields);
+      next.push_back((code_.index(counter) + step).value());
+      next.push_back(code_.intrinsic("usub.sat", {now.back(), stride.value()}));
+      return next;
+    });
+    receive(loop.results, buffers, state);
+  }
+
+  void while_loop(const Instruction& loop) {
+    const Buffers buffers = carried_buffers(loop);
+    const auto enter = [&](const Region& region, const Values& state) {
+      receive(region.arguments, buffers, state);
+      lower(region);
+    };
+    const Values last = code_.repeat_while(
+        carry(loop, buffers, loop.operands),
+        [&](const Values& state) {
+          enter(loop.regions[0], state);
+          return kernel_.scalar(loop.regions[0].yields[0]);
+        },
+        [&](const Values& state) {
+          enter(loop.regions[1], state);
+          return carry(loop, buffers, loop.regions[1].yields);
+        });
+    receive(loop.results, buffers, last);
+  }
+
+  void branch(const Instruction& branch) {
+    const Buffers buffers = carried_buffers(branch);
+    const auto side = [&](const Region& region) {
+      lower(region);
+      return carry(branch, buffers, region.yields);
+    };
+    // Both sides are lowered even for a constant condition, so that every Assert is counted.
+    const Values results = code_.Writer::choose(
+        kernel_.scalar(branch.operands[0]), [&] { return side(branch.regions[0]); },
+        [&] { return side(branch.regions[1]); });
+    receive(branch.results, buffers, results);
+  }
+
+  Kernel kernel_;
+  Code& code_;
+  /// From each tile that a For's body yields to the argument that it replaces.
+  std::map<int32_t, ir::Value> successors_;
+  int64_t assertions_ = 0;
+};
+
+}  // namespace
+
+Lowered lower(const ir::Function& function, const Target& target) {
+  return Lowering(function, target).run();
+}
+
+}  // namespace rushlight::compiler::cpu

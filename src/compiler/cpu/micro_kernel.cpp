@@ -1,0 +1,252 @@
+#include "rushlight/compiler/cpu/micro_kernel.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "rushlight/compiler/cpu/arithmetic.h"
+
+namespace rushlight::compiler::cpu {
+namespace {
+
+int64_t floor_power_of_2(int64_t n) { return static_cast<int64_t>(std::bit_floor<uint64_t>(n)); }
+
+/// Three quarters of the registers hold sums, and the rest operands.
+int64_t accumulators(const Target& target) { return target.vector_registers * 3 / 4; }
+
+Value multiply_add(Code& code, DType sum, const Value& a, const Value& b, const Value& c) {
+  return is_float(sum) ? code.intrinsic("fmuladd", {a, b, c})
+                       : code.binary("add", code.binary("mul", a, b), c);
+}
+
+Value add(Code& code, DType sum, const Value& a, const Value& b) {
+  return code.binary(is_float(sum) ? "fadd" : "add", a, b);
+}
+
+/// Covers the product's rows with blocks of `tallest`, and what is left with powers of two.
+void for_row_blocks(Code& code, const Index& rows, int64_t tallest, int64_t second,
+                    FunctionRef<void(const Index& row, int64_t height)> block) {
+  Index row = 0;
+  for (int64_t height = tallest; height > 0; height = height == tallest ? second : height / 2) {
+    code.advance(row, rows - (height - 1), height, {}, [&](const Index& first, const Values&) {
+      block(first, height);
+      return Values{};
+    });
+  }
+}
+
+/// What both forms do with the result.
+class Multiplication {
+ protected:
+  Multiplication(Code& code, const Product& product)
+      : code_(code), product_(product), sum_(product.result.element.dtype) {}
+
+  Value read(const View& factor, const Value& pointer, int64_t lanes, const Value& mask = {}) {
+    return convert(code_, code_.read(factor.element, pointer, lanes, mask), factor.element.dtype,
+                   sum_);
+  }
+
+  Value start(const Index& row, const Index& column, int64_t lanes) {
+    if (!product_.start) return code_.splat(product_.fill, lanes);
+    return code_.read(sum_, product_.start.address(code_, {row, column}), lanes);
+  }
+
+  void finish(const Index& row, const Index& column, const Value& sums, bool last) {
+    const int64_t size = product_.result.axes[1].size;
+    const int64_t lanes = sums.type.lanes;
+    const Value mask =
+        last && size % lanes != 0 ? code_.lanes_in({0, size}, column, lanes) : Value{};
+    code_.write(sum_, sums, product_.result.address(code_, {row, column}), mask);
+  }
+
+  Code& code_;
+  const Product& product_;
+  DType sum_;
+};
+
+class OuterProduct : Multiplication {
+ public:
+  OuterProduct(Code& code, const Product& product)
+      : Multiplication(code, product),
+        block_(code.target(), sum_, product.result.axes[0].size, product.result.axes[1].size) {}
+
+  void run() {
+    const int64_t size = product_.result.axes[1].size;
+    const int64_t width = block_.width();
+    // Scratch memory may be read to the end of a vector, but an array may not.
+    const Index reach = product_.b.scratch ? min(ceil_to(product_.columns, block_.lanes),
+                                                 size - size % block_.lanes)
+                                           : product_.columns;
+    const Index wide = floor_to(reach, width);
+    const int64_t second = floor_power_of_2(block_.rows - 1);
+    if (product_.b.scratch) {
+      for_row_blocks(code_, product_.rows, block_.rows, second,
+                     [&](const Index& row, int64_t height) {
+                       code_.loop({0, wide}, width, [&](const Index& column) {
+                         block(row, height, column, block_.vectors, false);
+                       });
+                     });
+    } else {
+      code_.loop({0, wide}, width, [&](const Index& column) {
+        for_row_blocks(code_, product_.rows, block_.rows, second,
+                       [&](const Index& row, int64_t height) {
+                         block(row, height, column, block_.vectors, false);
+                       });
+      });
+    }
+    if (product_.b.scratch && width == block_.lanes && size % width == 0) return;
+    const int64_t tallest = std::min<int64_t>(product_.result.axes[0].size, 8);
+    code_.loop({wide, product_.columns}, block_.lanes, [&](const Index& column) {
+      for_row_blocks(
+          code_, product_.rows, tallest, std::min<int64_t>(tallest / 2, 2),
+          [&](const Index& row, int64_t height) { block(row, height, column, 1, true); });
+    });
+  }
+
+ private:
+  void block(const Index& row, int64_t height, const Index& column, int64_t vectors, bool last) {
+    const View& a = product_.a;
+    const View& b = product_.b;
+    const int64_t lanes = block_.lanes;
+    const Value mask =
+        last && !b.scratch ? code_.lanes_in({0, product_.columns}, column, lanes) : Value{};
+    const Value a_rows = a.address(code_, {row, 0});
+    const Value b_columns = b.address(code_, {0, column});
+    Values sums;
+    for (int64_t i = 0; i < height * vectors; ++i) {
+      sums.push_back(start(row + i / vectors, column + i % vectors * lanes, lanes));
+    }
+    Values a_row;
+    for (int64_t i = 0; i < height; ++i) {
+      a_row.push_back(code_.address(a.element, a_rows, i * a.axes[0].stride));
+    }
+    sums = code_.loop({0, product_.depth}, 1, sums, [&](const Index& k, Values next) {
+      const Value b_row = code_.address(b.element, b_columns, k * b.axes[0].stride);
+      Values right;
+      for (int64_t j = 0; j < vectors; ++j) {
+        const Value pointer = code_.address(b.element, b_row, j * lanes);
+        right.push_back(read(b, pointer, lanes, mask));
+      }
+      const Index along = k * a.axes[1].stride;
+      for (int64_t i = 0; i < height; ++i) {
+        const Value left =
+            code_.splat(read(a, code_.address(a.element, a_row[i], along), 0), lanes);
+        for (int64_t j = 0; j < vectors; ++j) {
+          Value& sum = next[i * vectors + j];
+          sum = multiply_add(code_, sum_, left, right[j], sum);
+        }
+      }
+      return next;
+    });
+    for (int64_t i = 0; i < height * vectors; ++i) {
+      finish(row + i / vectors, column + i % vectors * lanes, sums[i], last);
+    }
+  }
+
+  RegisterBlock block_;
+};
+
+class InnerProduct : Multiplication {
+ public:
+  InnerProduct(Code& code, const Product& product)
+      : Multiplication(code, product),
+        lanes_(std::min(code.target().vector_bytes / size_of(sum_),
+                        next_power_of_2(product.a.axes[1].size))) {}
+
+  void run() {
+    const int64_t rows = product_.result.axes[0].size;
+    const int64_t columns = product_.result.axes[1].size;
+    const int64_t width =
+        std::min({next_power_of_2(columns), lanes_, rows == 1 ? int64_t{8} : int64_t{4}});
+    // The rows of a block stay in registers too, beside one vector of `b`.
+    const int64_t tallest =
+        std::min({rows, (code_.target().vector_registers - 1) / (width + 1), int64_t{4}});
+    code_.loop({0, product_.columns}, width, [&](const Index& column) {
+      for_row_blocks(code_, product_.rows, tallest, floor_power_of_2(tallest - 1),
+                     [&](const Index& row, int64_t height) { block(row, height, column, width); });
+    });
+  }
+
+ private:
+  /// A vector with the sum of the lanes of each of `vectors`. Halves are added to halves, so that
+  /// two vectors share each addition.
+  Value sum_lanes(Values vectors) {
+    for (int64_t group = lanes_; group > 1; group /= 2) {
+      const bool pairs = vectors.size() > 1;
+      const int64_t lanes = vectors[0].type.lanes / (pairs ? 1 : 2);
+      Shape picks[2];
+      for (int64_t lane = 0; lane < lanes; ++lane) {
+        const int64_t low = lane / (group / 2) * group + lane % (group / 2);
+        picks[0].push_back(low);
+        picks[1].push_back(low + group / 2);
+      }
+      Values halved;
+      for (size_t i = 0; i < vectors.size(); i += 2) {
+        const Value& other = vectors[pairs ? i + 1 : i];
+        const Value low = code_.shuffle(vectors[i], other, picks[0]);
+        halved.push_back(add(code_, sum_, low, code_.shuffle(vectors[i], other, picks[1])));
+      }
+      vectors = halved;
+    }
+    return vectors[0];
+  }
+
+  void block(const Index& row, int64_t height, const Index& column, int64_t width) {
+    const View& a = product_.a;
+    const View& b = product_.b;
+    Values left;
+    for (int64_t i = 0; i < height; ++i) left.push_back(a.address(code_, {row + i, 0}));
+    // Past the last column the last is used again, for sums that nothing reads.
+    Values right;
+    for (int64_t j = 0; j < width; ++j) {
+      right.push_back(
+          b.address(code_, {0, j == 0 ? column : min(column + j, product_.columns - 1)}));
+    }
+    const auto step = [&](const Index& k, Values sums, const Value& mask) {
+      Values vectors;
+      for (const Value& pointer : left) {
+        vectors.push_back(read(a, code_.address(a.element, pointer, k), lanes_, mask));
+      }
+      for (int64_t j = 0; j < width; ++j) {
+        const Value pointer = code_.address(b.element, right[j], k);
+        const Value vector = read(b, pointer, lanes_, mask);
+        for (int64_t i = 0; i < height; ++i) {
+          Value& sum = sums[i * width + j];
+          sum = multiply_add(code_, sum_, vectors[i], vector, sum);
+        }
+      }
+      return sums;
+    };
+    Values sums(height * width, llvm::zero(llvm::register_type(sum_, lanes_)));
+    Index k = 0;
+    sums = code_.advance(k, product_.depth - (lanes_ - 1), lanes_, sums,
+                         [&](const Index& at, const Values& now) { return step(at, now, {}); });
+    sums = code_.choose(
+        k < product_.depth,
+        [&] { return step(k, sums, code_.lanes_in({0, product_.depth}, k, lanes_)); },
+        [&] { return sums; });
+    for (int64_t i = 0; i < height; ++i) {
+      const Value totals = sum_lanes({sums.begin() + i * width, sums.begin() + (i + 1) * width});
+      finish(row + i, column, add(code_, sum_, start(row + i, column, width), totals), true);
+    }
+  }
+
+  int64_t lanes_;
+};
+
+}  // namespace
+
+RegisterBlock::RegisterBlock(const Target& target, DType sum, int64_t tile_rows,
+                             int64_t tile_columns)
+    : lanes(std::min(target.vector_bytes / size_of(sum), next_power_of_2(tile_columns))),
+      vectors(target.vector_registers / 8) {
+  const int64_t most = accumulators(target);
+  // A short tile is done in one pass over `b`, as wide as the registers allow.
+  if (tile_rows <= most / 3) vectors = std::min(int64_t{8}, floor_power_of_2(most / tile_rows));
+  vectors = std::min(vectors, floor_power_of_2(ceil_div(tile_columns, lanes)));
+  rows = std::min<int64_t>({tile_rows, most / vectors, 8});
+}
+
+void multiply_outer(Code& code, const Product& product) { OuterProduct(code, product).run(); }
+void multiply_inner(Code& code, const Product& product) { InnerProduct(code, product).run(); }
+
+}  // namespace rushlight::compiler::cpu

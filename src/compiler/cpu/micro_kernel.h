@@ -1,0 +1,41 @@
+#pragma once
+
+// The loops of a dot, which keep a small block of the result in registers.
+
+#include "rushlight/compiler/cpu/view.h"
+
+namespace rushlight::compiler::cpu {
+
+/// `result = start + a b` on the first `rows` and `columns`, summing over the first `depth`. All of
+/// that part of `a` and `b` may be read, and their types widen cheaply to that of the result.
+struct Product {
+  View a;
+  View b;
+  View result;  ///< Dense.
+  View start;   ///< Dense, and may be `result`. If empty, every element starts as `fill`.
+  Value fill;
+  Index rows;
+  Index columns;
+  Index depth;
+};
+
+/// The block of `multiply_outer`: `rows` by `vectors` accumulators of `lanes` each.
+struct RegisterBlock {
+  RegisterBlock(const Target& target, DType sum, int64_t tile_rows, int64_t tile_columns);
+
+  int64_t width() const { return vectors * lanes; }
+
+  int64_t lanes;
+  int64_t vectors;
+  int64_t rows;
+};
+
+/// Broadcasts elements of `a` against rows of `b`, which must be contiguous. If `b` has panels,
+/// they are as wide as the register block.
+void multiply_outer(Code& code, const Product& product);
+
+/// Multiplies vectors along the depth, in which both `a` and `b` must be contiguous, and sums their
+/// lanes at the end.
+void multiply_inner(Code& code, const Product& product);
+
+}  // namespace rushlight::compiler::cpu

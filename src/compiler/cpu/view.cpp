@@ -1,0 +1,97 @@
+#include "rushlight/compiler/cpu/view.h"
+
+namespace rushlight::compiler::cpu {
+namespace {
+
+/// A scalar pointer if the lanes are adjacent, and otherwise one for each lane.
+Value lane_pointers(Code& code, const Line& line, const Index& first, int64_t lanes) {
+  Value start = code.address(line.element, line.pointer, first * line.stride);
+  if (line.stride.is(1) || lanes == 1) return start;
+  const Value steps =
+      code.binary("mul", code.iota({"i64", lanes}, 0), code.splat(line.stride.value(), lanes));
+  return code.offset(line.element.in_memory(), start, steps);
+}
+
+/// Two overlapping loads and a shuffle, which touch nothing past the last lane.
+Value read_every_second(Code& code, const Line& line, const Index& first, int64_t lanes) {
+  const Value start = code.address(line.element, line.pointer, first * 2);
+  const Value low = code.read(line.element, start, lanes);
+  const Value high = code.read(line.element, code.address(line.element, start, lanes - 1), lanes);
+  Shape picks;
+  for (int64_t lane = 0; lane < lanes; ++lane) {
+    picks.push_back(2 * lane + (2 * lane < lanes ? 0 : 1));
+  }
+  return code.shuffle(low, high, picks);
+}
+
+}  // namespace
+
+Value View::address(Code& code, const Indices& position) const {
+  Index count = 0;
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const Axis& axis = axes[i];
+    count = count + position[i] * axis.stride;
+    if (axis.panel != 0) {
+      count = count + floor_to(position[i], axis.panel) * (axis.panel_stride / axis.panel - 1);
+    }
+  }
+  return code.address(element, pointer, count);
+}
+
+Flag View::contains(const Indices& position, int64_t except) const {
+  Flag inside = true;
+  for (int64_t i = 0; i < std::ssize(axes); ++i) {
+    if (i != except && !axes[i].valid.is(axes[i].size)) {
+      inside = inside & axes[i].valid.contains(position[i]);
+    }
+  }
+  return inside;
+}
+
+int64_t View::contiguous_axis(int64_t size) const {
+  for (int64_t i = std::ssize(axes) - 1; i >= 0; --i) {
+    if (axes[i].size >= size && axes[i].stride.is(1)) return i;
+  }
+  return -1;
+}
+
+std::vector<Axis> dense_axes(IntList shape) {
+  std::vector<Axis> axes;
+  for (size_t i = 0; i < shape.size(); ++i) {
+    axes.push_back({.size = shape[i], .stride = product(shape.drop_front(i + 1))});
+  }
+  return axes;
+}
+
+int64_t innermost(IntList shape) {
+  for (int64_t i = std::ssize(shape) - 1; i >= 0; --i) {
+    if (shape[i] > 1) return i;
+  }
+  return std::ssize(shape) - 1;
+}
+
+Line::Line(Code& code, const View& view, Indices position, int64_t axis)
+    : element(view.element),
+      stride(view.axes[axis].stride),
+      valid(view.axes[axis].valid),
+      padding(view.padding),
+      scratch(view.scratch) {
+  valid.end = pick(view.contains(position, axis), valid.end, 0);
+  position[axis] = 0;
+  pointer = view.address(code, position);
+}
+
+Value Line::read(Code& code, const Index& first, int64_t lanes, bool masked) const {
+  const Value mask = masked && !is_unbounded() ? code.lanes_in(valid, first, lanes) : Value{};
+  if (!mask && stride.is(2) && lanes > 1) return read_every_second(code, *this, first, lanes);
+  const Value other = mask && padding ? code.splat(padding, lanes) : Value{};
+  return code.read(element, lane_pointers(code, *this, first, lanes), lanes, mask, other);
+}
+
+void Line::write(Code& code, const Index& first, const Value& vector, bool masked) const {
+  const int64_t lanes = vector.type.lanes;
+  const Value mask = masked ? code.lanes_in(valid, first, lanes) : Value{};
+  code.write(element, vector, lane_pointers(code, *this, first, lanes), mask);
+}
+
+}  // namespace rushlight::compiler::cpu

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+
+#include "rushlight/backends/cpu/backend.h"
+#include "rushlight/backends/cpu/host.h"
+
+namespace rushlight::test {
+
+/// Runs each test once for every instruction set that the host has, without the kernel cache.
+class AtEachLevel : public testing::TestWithParam<compiler::cpu::Level> {
+ public:
+  static auto levels() {
+    std::vector<compiler::cpu::Level> found;
+    for (const compiler::cpu::Target& target : compiler::cpu::kTargets) {
+      if (target.level <= backends::cpu::host_level()) found.push_back(target.level);
+    }
+    return testing::ValuesIn(found);
+  }
+
+  static std::string name(const testing::TestParamInfo<compiler::cpu::Level>& level) {
+    std::string text(compiler::cpu::target(level.param).name);
+    std::erase(text, '-');
+    return text;
+  }
+
+ protected:
+  static void SetUpTestSuite() { setenv("RUSHLIGHT_CACHE_LIMIT_MB", "0", 1); }
+  runtime::Backend& backend() { return *backend_; }
+
+ private:
+  std::unique_ptr<runtime::Backend> backend_ = backends::cpu::make_backend(GetParam());
+};
+
+}  // namespace rushlight::test

@@ -1,0 +1,215 @@
+// Kernels aimed at each choice that the lowering makes. Every array ends against an unreadable
+// page, so a vector that strays out of bounds ends the test.
+
+#include <sys/mman.h>
+
+#include "cpu/levels.h"
+#include "rushlight/backends/cpu/pages.h"
+#include "rushlight/ir/array.h"
+#include "rushlight/ir/builder.h"
+#include "rushlight/ir/control.h"
+#include "support/program.h"
+#include "support/random.h"
+
+namespace rushlight::test {
+namespace {
+
+using namespace ir;
+
+constexpr DType bf16 = DType::BFloat16;
+
+/// Builds a program with its inputs, whose sizes the compiler does not get to see.
+class Sketch {
+ public:
+  explicit Sketch(Options options = {}) : builder_("directed", options) {}
+
+  Tile number(int64_t value, DType dtype = i64) {
+    program_.arguments.push_back({.scalar = truncate_bits(value, dtype)});
+    return parameter(dtype);
+  }
+
+  /// Small whole numbers, so that sums are exact in any order.
+  Tile memory(DType dtype, int64_t count) {
+    std::string bytes(count * size_of(dtype), '\0');
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t value = random_.between(dtype == i1 ? 0 : -3, dtype == i1 ? 1 : 3);
+      store_bits(&bytes[i * size_of(dtype)],
+                 is_float(dtype) ? encode_float(static_cast<double>(value), dtype) : value, dtype);
+    }
+    program_.arguments.push_back({.bytes = bytes});
+    return pointer_parameter(dtype);
+  }
+
+  /// The layout is 'n' for row-major, 't' for column-major, and 's' for every second column.
+  Array matrix(DType dtype, int64_t rows, int64_t columns, char layout = 'n') {
+    if (layout == 't') return matrix(dtype, columns, rows).transposed();
+    const int64_t step = layout == 's' ? 2 : 1;
+    return {memory(dtype, (rows * columns - 1) * step + 1),
+            {number(rows), number(columns)},
+            {number(columns * step), full({}, step, i64)}};
+  }
+
+  testing::AssertionResult matches(runtime::Backend& backend, const Grid& grid = {}) {
+    constexpr int64_t kPage = 4096;
+    program_.function = builder_.finish();
+    program_.grid = grid;
+    std::vector<backends::cpu::Pages> pages;
+    std::vector<Slot> slots;
+    std::vector<std::string_view> placed;
+    for (const Argument& argument : program_.arguments) {
+      const int64_t size = std::ssize(argument.bytes);
+      char* end = pages.emplace_back(round_up(size, kPage) + kPage).data() + round_up(size, kPage);
+      mprotect(end, kPage, PROT_NONE);
+      argument.bytes.copy(end - size, size);
+      placed.emplace_back(end - size, size);
+      slots.push_back(size == 0 ? argument.scalar : reinterpret_cast<Slot>(end - size));
+    }
+    backend.load(program_.function)->launch(grid, slots.data());
+    return matches_interpreter(program_, {.buffers = {placed.begin(), placed.end()}});
+  }
+
+ private:
+  Builder builder_;
+  Program program_;
+  Random random_{1};
+};
+
+struct Sizes {
+  int64_t m;
+  int64_t n;
+  int64_t k;
+};
+
+class Lowering : public AtEachLevel {
+ protected:
+  testing::AssertionResult multiplies(DType dtype, std::string_view layout, Sizes tile, Sizes whole,
+                                      int padding = 0) {
+    Sketch sketch;
+    const DType sum = is_float(dtype) ? compute_type(dtype) : i32;
+    const Array a = sketch.matrix(dtype, whole.m, whole.k, layout[0]);
+    const Array b = sketch.matrix(dtype, whole.k, whole.n, layout[1]);
+    const Array out = sketch.matrix(sum, whole.m, whole.n);
+    const Tile row = program_id(0) * tile.m;
+    const Tile column = program_id(1) * tile.n;
+    Var sums = full({tile.m, tile.n}, 1, sum);
+    for (const Tile k : steps(a.size(1), tile.k)) {
+      sums = dot(a.load({row, k}, {tile.m, tile.k}, padding),
+                 b.load({k, column}, {tile.k, tile.n}, padding), sums);
+    }
+    out.store({row, column}, sums);
+    return sketch.matches(
+        backend(), {rushlight::ceil_div(whole.m, tile.m), rushlight::ceil_div(whole.n, tile.n)});
+  }
+};
+
+TEST_P(Lowering, DotInEachLayout) {
+  for (const char* layout : {"nn", "nt", "tn", "ss"}) {
+    EXPECT_TRUE(multiplies(f32, layout, {64, 128, 32}, {77, 149, 45})) << layout;
+  }
+}
+
+TEST_P(Lowering, DotWithFewRowsOrColumns) {
+  for (const char* layout : {"nn", "nt"}) {
+    EXPECT_TRUE(multiplies(f32, layout, {1, 256, 64}, {2, 401, 101})) << layout;
+    EXPECT_TRUE(multiplies(f32, layout, {8, 64, 128}, {15, 71, 150})) << layout;
+    EXPECT_TRUE(multiplies(f32, layout, {16, 1, 32}, {21, 2, 41})) << layout;
+  }
+}
+
+TEST_P(Lowering, DotOfEachType) {
+  for (const DType dtype : {bf16, DType::Float16, DType::Float8E4M3FN, f64, DType::Int8}) {
+    EXPECT_TRUE(multiplies(dtype, "nt", {2, 8, 32}, {3, 11, 37})) << to_string(dtype);
+    EXPECT_TRUE(multiplies(dtype, "nn", {2, 32, 8}, {3, 43, 11})) << to_string(dtype);
+  }
+  for (const char* layout : {"nn", "nt", "tn"}) {
+    EXPECT_TRUE(multiplies(bf16, layout, {48, 64, 32}, {55, 83, 45})) << layout;
+  }
+}
+
+TEST_P(Lowering, DotOfRaggedOrPaddedBlocks) {
+  EXPECT_TRUE(multiplies(f32, "nn", {23, 75, 19}, {31, 80, 20}));
+  EXPECT_TRUE(multiplies(f32, "nt", {3, 7, 37}, {4, 9, 40}, 2));
+  EXPECT_TRUE(multiplies(f32, "nn", {4, 32, 8}, {5, 41, 9}, 2));
+}
+
+TEST_P(Lowering, TransposesBlocksThatHangOverEveryEdge) {
+  for (const DType dtype : {i1, bf16, f32, f64}) {
+    Sketch sketch({.streaming = true});
+    const Array in = sketch.matrix(dtype, 41, 53, 't');
+    const Array out = sketch.matrix(dtype, 50, 60);
+    const Tile shift = sketch.number(-3);
+    out.store({0, 0}, in.load({shift, shift}, {50, 64}, 1));
+    EXPECT_TRUE(sketch.matches(backend())) << to_string(dtype);
+  }
+}
+
+TEST_P(Lowering, CountsThePaddingOfWideBlocks) {
+  for (const int64_t columns : {1, 16, 100, 1030}) {
+    Sketch sketch({.streaming = true});
+    const Array in = sketch.matrix(f32, 3, columns);
+    const Array out = sketch.matrix(f32, 4, 1024);
+    Var total = zeros({4, 512}, f32);
+    for (const Tile column : steps(in.size(1), 512)) {
+      total += floor(in.load({0, column}, {4, 512}, 7) / 2);
+    }
+    out.store({0, 0}, total + sum(total).unsqueeze(1));
+    out.store({0, 512}, total * max(in.load({0, 0}, {4, 512}, 5)).unsqueeze(1));
+    EXPECT_TRUE(sketch.matches(backend())) << columns;
+  }
+}
+
+TEST_P(Lowering, MasksOfPointerTilesBecomeBounds) {
+  for (const bool streaming : {false, true}) {
+    Sketch sketch({.streaming = streaming});
+    const Tile in = sketch.memory(f32, 301);
+    const Tile out = sketch.memory(f32, 301);
+    const Tile sums = sketch.memory(f32, 3);
+    const Tile index = program_id(0) * 256 + arange(256) - sketch.number(5, i32);
+    const Tile count = sketch.number(301, i32);
+    const Tile inside = (index >= 0) & (count > index);
+    const Tile x = load(in + index, inside, 2);
+    store(sums + program_id(0), sum(where(index.to(i64) <= count.to(i64), x, 1)));
+    store(out + index, x + load(in + 300), inside);
+    EXPECT_TRUE(sketch.matches(backend(), {3}));
+  }
+}
+
+TEST_P(Lowering, AMaskOnIndicesThatWrapIsExact) {
+  Sketch sketch;
+  const Tile out = sketch.memory(i32, 256);
+  const Tile index = sketch.number(INT32_MAX - 40, i32) + arange(256);
+  store(out + arange(256), index, index.to(i64) < sketch.number(INT32_MAX - 20));
+  EXPECT_TRUE(sketch.matches(backend()));
+}
+
+TEST_P(Lowering, LoadsFinishBeforeAStoreThatOverlapsThem) {
+  Sketch sketch;
+  const Array data = sketch.matrix(f32, 1, 200);
+  const Array other = sketch.matrix(f32, 1, 200);
+  const Tile x = data.load({0, 0}, {1, 128});
+  data.store({0, 17}, x + 1);
+  barrier();
+  other.store({0, 0}, x);
+  other.store({0, 150}, data.load({0, 0}, {1, 32}));
+  EXPECT_TRUE(sketch.matches(backend()));
+}
+
+TEST_P(Lowering, CarriedTilesMayReadEachOther) {
+  Sketch sketch;
+  const Array data = sketch.matrix(i32, 64, 32);
+  Var a = data.load({0, 0}, {32, 32});
+  Var b = data.load({32, 0}, {32, 32});
+  for (const Tile i : steps(sketch.number(3, i32))) {
+    const Tile before = a;
+    a = b.transposed() + a.transposed() + i;
+    b = before - b;
+  }
+  data.store({0, 0}, a);
+  data.store({32, 0}, b);
+  EXPECT_TRUE(sketch.matches(backend()));
+}
+
+INSTANTIATE_TEST_SUITE_P(Cpu, Lowering, AtEachLevel::levels(), AtEachLevel::name);
+
+}  // namespace
+}  // namespace rushlight::test
