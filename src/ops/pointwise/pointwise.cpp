@@ -179,7 +179,8 @@ Tile Pointwise::map(List<Tile> inputs, DType common, DType result) const {
 
 Results Pointwise::run(const Box* arguments) const {
   const Plan plan(*this, arguments);
-  Tensor out = plan.new_result();
+  Tensor out = definition_.row_major ? Tensor::empty(plan.sizes, plan.result, plan.device)
+                                     : plan.new_result();
   map_into(out, *this, plan.common, plan.operands);
   return out;
 }

@@ -76,6 +76,8 @@ class Pointwise final : public OperandOperator, private Mapping {
     Accepts accepts = kAnyType;
     /// Bit i says that parameter i is a bool tensor, which stays bool and does not promote.
     uint32_t masks = 0;
+    /// Whether the result is contiguous, rather than laid out like the operands.
+    bool row_major = false;
     Forms forms = kAllForms;
   };
 

@@ -1,0 +1,35 @@
+// Magnitudes and signs.
+
+#include "rushlight/ops/pointwise/formulas.h"
+#include "rushlight/ops/pointwise/unary.h"
+
+namespace rushlight::ops {
+
+const Pointwise abs{
+    "abs(Tensor self) -> Tensor",
+    {.forward = [](Tile x) { return is_signed(x.dtype()) ? ir::abs(x) : x; }, .accepts = kNumbers}};
+
+const Pointwise sign{"sign(Tensor self) -> Tensor", {.forward = [](Tile x) {
+                       if (x.dtype() == ir::i1) return x;
+                       return (x > 0).to(x.dtype()) - (x < 0).to(x.dtype());
+                     }}};
+
+const Pointwise signbit{"signbit(Tensor self) -> Tensor",
+                        {.forward = [](Tile x) { return formulas::sign_bit(x); },
+                         .promote = Promote::ToBool,
+                         .forms = kUsual}};
+
+const Pointwise copysign{"copysign(Tensor self, Operand other) -> Tensor",
+                         {.forward = [](Tile a, Tile b) { return formulas::copy_sign(a, b); },
+                          .promote = Promote::ToFloat}};
+
+const Op<Tensor(const Tensor&)> positive{"positive(Tensor self) -> Tensor",
+                                         {.composed = [](const Tensor& self) {
+                                           if (self.dtype() == DType::Bool)
+                                             fail("positive: `+` is not defined for a bool tensor");
+                                           return self;
+                                         }}};
+
+const Alias kAliases[] = {{"absolute", "abs"}, {"sgn", "sign"}};
+
+}  // namespace rushlight::ops
