@@ -15,6 +15,7 @@ constexpr int64_t kVectorBytes = 16;
 /// What a kernel is told about an array.
 struct ArrayClass {
   explicit ArrayClass(const Strided& array) {
+    if (!array.specialised) return;
     const auto rank = static_cast<int8_t>(array.sizes.size());
     const auto last = static_cast<int8_t>(rank - 1);
     if (rank > 0 && (array.strides[last] == 1 || array.sizes[last] == 1)) {

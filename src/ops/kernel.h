@@ -40,9 +40,16 @@ struct Strided {
   /// `offset` counts elements from the tensor's first.
   Strided(const Tensor& tensor, IntList sizes, IntList strides, int64_t offset = 0);
 
+  /// The same array, with no kernel specialised on its strides or its alignment.
+  Strided unspecialised() && {
+    specialised = false;
+    return std::move(*this);
+  }
+
   Storage* storage = nullptr;
   std::byte* data = nullptr;
   DType dtype = DType::Float32;
+  bool specialised = true;
   Shape sizes;
   Shape strides;
 };
