@@ -22,6 +22,11 @@ class Dims {
   uint64_t bits_ = 0;
 };
 
+/// One dimension or none, as a list that borrows it.
+inline IntList listed(const std::optional<int64_t>& dim) {
+  return dim ? IntList(&*dim, 1) : IntList();
+}
+
 /// A reduction as formulas over a state of one or more values. Kernels are specialised on its
 /// address, so it must live for good.
 struct Reducer {

@@ -1,0 +1,155 @@
+// Tensors whose elements follow from their positions.
+
+#include "rushlight/ops/creation/ranges.h"
+
+#include <cmath>
+
+#include "rushlight/ops/creation/copy.h"
+#include "rushlight/ops/creation/factories.h"
+#include "rushlight/ops/kernel.h"
+#include "rushlight/ops/view/view.h"
+
+namespace rushlight::ops {
+namespace {
+
+constexpr int64_t kBlock = 1024;
+/// How many elements one CPU program fills.
+constexpr int64_t kGrain = 64 * kBlock;
+
+/// An element, given its i64 position and the length.
+using Term = Tile (*)(const Tile& index, const Tile& length, List<Tile> numbers);
+
+void fill_terms(Array out, List<Tile> numbers, Tile per_program, Term term) {
+  const Tile first = ir::program_id(0) * per_program;
+  for (const Tile at : ir::steps(first, ir::minimum(first + per_program, out.size(0)), kBlock)) {
+    Tile value = term(at + ir::arange(kBlock), out.size(0), numbers);
+    // What a small integer type cannot hold wraps.
+    if (is_integer(out.dtype())) value = value.to(ir::i64);
+    out.store({ir::multiple_of(at, kBlock)}, value);
+  }
+}
+
+const Kernel kFillTerms{"range", fill_terms};
+
+Tensor sequence(std::string_view op, int64_t length, DType dtype, Device device, Term term,
+                List<Argument> numbers) {
+  if (dtype == DType::Bool) fail<NotImplementedError>("{} is not implemented for {}", op, dtype);
+  Tensor out = Tensor::empty({length}, dtype, device);
+  const int64_t per_program = chip(device).simt ? kBlock : kGrain;
+  kFillTerms.launch({ceil_div(length, per_program)}, out, numbers, per_program, term);
+  return out;
+}
+
+Tile progression_term(const Tile& index, const Tile&, List<Tile> numbers) {
+  return numbers[0] + numbers[1] * index;
+}
+
+int64_t progression_length(Scalar start, Scalar end, Scalar step, bool whole_numbers) {
+  const double from = start.to_double();
+  const double to = end.to_double();
+  const double by = step.to_double();
+  if (!(by > 0 || by < 0)) fail("arange: the step must be nonzero, but got {}", step);
+  if (!std::isfinite(from) || !std::isfinite(to)) {
+    fail("arange: the range must be finite, but got {} to {}", start, end);
+  }
+  if (by > 0 ? to < from : to > from) {
+    fail("arange: a step of {} does not lead from {} to {}", step, start, end);
+  }
+  const double length = std::ceil((to - from) / by);
+  if (!(length < 0x1p62)) fail("arange: {} to {} by {} has too many elements", start, end, step);
+  if (!whole_numbers) return static_cast<int64_t>(length);
+  // A double would lose the last digits of large bounds.
+  const __int128 span = static_cast<__int128>(end.to_int()) - start.to_int();
+  return static_cast<int64_t>((span + step.to_int() - (by > 0 ? 1 : -1)) / step.to_int());
+}
+
+Tensor progression(Scalar start, Scalar end, Scalar step, TensorOptions options) {
+  const bool whole_numbers = !start.is_float() && !end.is_float() && !step.is_float();
+  const DType dtype = options.dtype.value_or(whole_numbers ? DType::Int64 : default_dtype());
+  const int64_t length = progression_length(start, end, step, whole_numbers);
+  const DType compute = is_float(dtype) ? DType::Float64 : DType::Int64;
+  return sequence("arange", length, dtype, device_of(options), progression_term,
+                  {{start, compute}, {step, compute}});
+}
+
+/// Counts from the nearer end, so that both ends are exact. `numbers` are start, end and step.
+Tile spaced_term(const Tile& index, const Tile& length, List<Tile> numbers) {
+  const Tile near = (index < length / 2) | (length == 1);
+  const Tile distance = ir::where(near, index, index - (length - 1));
+  return ir::fma(numbers[2], distance, ir::where(near, numbers[0], numbers[1]));
+}
+
+Tile power_term(const Tile& index, const Tile& length, List<Tile> numbers) {
+  return ir::pow(numbers[3], spaced_term(index, length, numbers));
+}
+
+/// A bound of `linspace` or `logspace`.
+Scalar bound_of(std::string_view op, const Box& bound) {
+  if (bound.is_scalar()) return bound.scalar();
+  if (bound.tensor().dim() != 0) {
+    fail("{}: a bound must have no dimensions, but has shape {}", op, bound.tensor().sizes());
+  }
+  return bound.tensor().item();
+}
+
+/// `value`, as near as `dtype` can hold it.
+double rounded(Scalar value, DType dtype) {
+  const uint64_t bits = value.bits(dtype);
+  return Scalar::read(&bits, dtype).to_double();
+}
+
+void check_steps(std::string_view op, int64_t steps) {
+  if (steps < 0) fail("{}: the number of steps must not be negative, but got {}", op, steps);
+}
+
+Tensor evenly_spaced(const Box& start, const Box& end, int64_t steps, TensorOptions options) {
+  check_steps("linspace", steps);
+  const DType dtype = options.dtype.value_or(default_dtype());
+  const DType compute = is_float(dtype) ? compute_type(dtype) : DType::Float64;
+  const double from = rounded(bound_of("linspace", start), dtype);
+  const double to = rounded(bound_of("linspace", end), dtype);
+  const double step = steps > 1 ? rounded(to - from, compute) / static_cast<double>(steps - 1) : 0;
+  return sequence("linspace", steps, dtype, device_of(options), spaced_term,
+                  {{from, compute}, {to, compute}, {step, compute}});
+}
+
+Tensor evenly_spaced_powers(const Box& start, const Box& end, int64_t steps, double base,
+                            TensorOptions options) {
+  check_steps("logspace", steps);
+  const DType dtype = options.dtype.value_or(default_dtype());
+  const double from = rounded(bound_of("logspace", start), dtype);
+  const double to = rounded(bound_of("logspace", end), dtype);
+  const double step = steps > 1 ? (to - from) / static_cast<double>(steps - 1) : 0;
+  return sequence("logspace", steps, dtype, device_of(options), power_term,
+                  {{from, ir::f64}, {to, ir::f64}, {step, ir::f64}, {base, ir::f64}});
+}
+
+}  // namespace
+
+const Op<Tensor(Scalar, TensorOptions)> arange{
+    "arange(Scalar end, *, TensorOptions options) -> Tensor",
+    {.kernel = [](Scalar end, TensorOptions options) { return progression(0, end, 1, options); }}};
+
+const Op<Tensor(Scalar, Scalar, Scalar, TensorOptions)> arange_start_step{
+    "arange.start_step(Scalar start, Scalar end, Scalar step=1, *, TensorOptions options) "
+    "-> Tensor",
+    {.kernel = progression}};
+
+const Op<Tensor(const Box&, const Box&, int64_t, TensorOptions)> linspace{
+    "linspace(Operand start, Operand end, int steps, *, TensorOptions options) -> Tensor",
+    {.kernel = evenly_spaced, .constant = true, .forms = kFunction}};
+
+const Op<Tensor(const Box&, const Box&, int64_t, double, TensorOptions)> logspace{
+    "logspace(Operand start, Operand end, int steps, float base=10.0, *, TensorOptions options) "
+    "-> Tensor",
+    {.kernel = evenly_spaced_powers, .constant = true, .forms = kFunction}};
+
+const Op<Tensor(int64_t, OptionalInt, TensorOptions)> eye{
+    "eye(int n, int? m=None, *, TensorOptions options) -> Tensor",
+    {.kernel = [](int64_t rows, OptionalInt columns, TensorOptions options) {
+      Tensor out = zeros({rows, columns.value_or(rows)}, options);
+      fill.in_place(diagonal(out), 1);
+      return out;
+    }}};
+
+}  // namespace rushlight::ops
