@@ -1,0 +1,42 @@
+#include "rushlight/backends/cuda/context.h"
+
+#include <utility>
+
+namespace rushlight::cuda {
+
+Context::Context(int device) {
+  check(driver().DevicePrimaryCtxRetain(&handle_, device), "opening the device");
+  const Driver& calls = enter();
+  check(calls.MemAlloc(&claim_, sizeof(uint32_t)), "opening the device");
+  check(calls.MemsetD32Async(claim_, 0, 1, kStream), "opening the device");
+  fault_ = new (allocate_pinned(sizeof(ir::Fault))) ir::Fault;
+  check(calls.MemHostGetDevicePointer(&fault_address_, fault_, 0), "opening the device");
+}
+
+void* Context::allocate_pinned(size_t bytes) const {
+  constexpr unsigned kMapToDevice = 2;
+  void* memory = nullptr;
+  check(enter().MemHostAlloc(&memory, bytes, kMapToDevice), "allocating pinned memory");
+  return memory;
+}
+
+compiler::simt::FaultParameters Context::register_assertions(
+    const std::vector<ir::Assertion>& assertions) {
+  const std::scoped_lock lock(mutex_);
+  const size_t first = assertions_.size();
+  assertions_.insert(assertions_.end(), assertions.begin(), assertions.end());
+  return {claim_, fault_address_, first};
+}
+
+void Context::raise_fault() {
+  const std::scoped_lock lock(mutex_);
+  if (fault_->assertion == 0) return;
+  const Driver& calls = enter();
+  // Another thread's kernel may be filling the record just now.
+  check(calls.StreamSynchronize(kStream), "waiting for the device");
+  const ir::Fault fault = std::exchange(*fault_, {});
+  check(calls.MemsetD32Async(claim_, 0, 1, kStream), "clearing a failed assertion");
+  assertions_.at(fault.assertion - 1).raise(fault);
+}
+
+}  // namespace rushlight::cuda

@@ -1,0 +1,158 @@
+#include "rushlight/backends/cuda/kernel.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <optional>
+
+#include "rushlight/backends/cuda/ptx.h"
+#include "rushlight/base/blocking.h"
+#include "rushlight/base/environment.h"
+#include "rushlight/runtime/kernel_cache.h"
+
+namespace rushlight::cuda {
+namespace {
+
+namespace simt = compiler::simt;
+
+constexpr int64_t kMostBlocksAlongYZ = 65535;
+/// The hardware takes 4 KB of parameters.
+constexpr size_t kMostSlots = 512;
+constexpr size_t kHiddenSlots =
+    (sizeof(simt::FaultParameters) + sizeof(GridParameters)) / sizeof(ir::Slot);
+
+/// What a cache entry holds before the cubin, whose alignment it keeps.
+struct alignas(16) Header {
+  int64_t shared_bytes;
+  int64_t unused = 0;
+};
+
+std::string assemble(const Driver& calls, const std::string& ptx, const std::string& name) {
+  constexpr int kPtxInput = 1;
+  constexpr int kErrorLog = 5;
+  constexpr int kErrorLogBytes = 6;
+  std::array<char, 4096> log{};
+  std::array options{kErrorLog, kErrorLogBytes};
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver takes numbers in pointers.
+  std::array<void*, 2> settings{log.data(), reinterpret_cast<void*>(log.size() - 1)};
+  Handle linker = nullptr;
+  check(calls.LinkCreate(options.size(), options.data(), settings.data(), &linker),
+        "starting the driver's compiler");
+  void* cubin = nullptr;
+  size_t bytes = 0;
+  Status status = calls.LinkAddData(linker, kPtxInput, ptx.c_str(), ptx.size() + 1, name.c_str(), 0,
+                                    nullptr, nullptr);
+  if (status == kSuccess) status = calls.LinkComplete(linker, &cubin, &bytes);
+  std::string result =
+      status == kSuccess ? std::string(static_cast<const char*>(cubin), bytes) : "";
+  calls.LinkDestroy(linker);
+  check(status, format("compiling kernel '{}' ({})", name, log.data()));
+  return result;
+}
+
+std::string compile(const Driver& calls, const ir::Function& function, const simt::Target& target) {
+  const simt::Program program = simt::lower(function, target);
+  if (debugging(Debug::Code)) debug_print(to_string(program));
+  const std::string ptx = to_ptx(program, target.architecture);
+  if (debugging(Debug::Code)) debug_print(ptx);
+  const Header header{program.shared_bytes};
+  return std::string(reinterpret_cast<const char*>(&header), sizeof(header)) +
+         assemble(calls, ptx, function.name);
+}
+
+class Kernel final : public runtime::Executable {
+ public:
+  Kernel(Context& context, const ir::Function& function, const std::string& entry)
+      : context_(context),
+        name_(function.name),
+        parameters_(function.body.arguments.size()),
+        threads_(function.options.warps * simt::kWarpSize) {
+    Header header{};
+    std::memcpy(&header, entry.data(), sizeof(header));
+    shared_bytes_ = static_cast<int>(header.shared_bytes);
+    const std::vector<ir::Assertion> assertions = ir::assertions(function);
+    if (!assertions.empty()) fault_ = context.register_assertions(assertions);
+
+    constexpr int kMostDynamicSharedBytes = 8;
+    const Driver& calls = context.enter();
+    const std::string doing = format("loading kernel '{}'", name_);
+    check(calls.ModuleLoadData(&module_, entry.data() + sizeof(header)), doing);
+    check(calls.ModuleGetFunction(&function_, module_, entry_name(name_).c_str()), doing);
+    check(calls.FuncSetAttribute(function_, kMostDynamicSharedBytes, shared_bytes_), doing);
+  }
+
+  ~Kernel() override {
+    try {
+      const Driver& calls = context_.enter();
+      calls.StreamSynchronize(kStream);
+      calls.ModuleUnload(module_);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the driver is gone, and the module
+                              // with it.
+    }
+  }
+  Kernel(const Kernel&) = delete;
+  Kernel& operator=(const Kernel&) = delete;
+
+  void launch(const ir::Grid& grid, const ir::Slot* arguments) const override {
+    if (grid.x <= 0 || grid.y <= 0 || grid.z <= 0) return;
+    if (std::max({grid.x, grid.y, grid.z}) > INT32_MAX) [[unlikely]] {
+      fail("kernel '{}' has the grid ({}, {}, {}), but each size must be below 2^31", name_, grid.x,
+           grid.y, grid.z);
+    }
+    GridParameters place{0, pair(grid.y, grid.z)};
+    std::array<const void*, kMostSlots>
+        slots;  // NOLINT(*-member-init): only the first few are used.
+    const void** next = slots.data();
+    for (size_t i = 0; i < parameters_; ++i) *next++ = &arguments[i];
+    if (fault_) {
+      for (const ir::Slot* slot : {&fault_->claim, &fault_->record, &fault_->first}) *next++ = slot;
+    }
+    for (const ir::Slot* slot : {&place.origin, &place.size}) *next++ = slot;
+
+    const Driver& calls = context_.enter();
+    for (int64_t z = 0; z < grid.z; z += kMostBlocksAlongYZ) {
+      for (int64_t y = 0; y < grid.y; y += kMostBlocksAlongYZ) {
+        place.origin = pair(y, z);
+        const Status status =
+            calls.LaunchKernel(function_, grid.x, std::min(grid.y - y, kMostBlocksAlongYZ),
+                               std::min(grid.z - z, kMostBlocksAlongYZ), threads_, 1, 1,
+                               shared_bytes_, kStream, slots.data(), nullptr);
+        if (status != kSuccess) [[unlikely]] {
+          fail_call(status, format("launching kernel '{}'", name_));
+        }
+      }
+    }
+  }
+
+ private:
+  static ir::Slot pair(int64_t y, int64_t z) { return y | z << 32; }
+
+  const Context& context_;
+  std::string name_;
+  size_t parameters_;
+  int threads_;
+  int shared_bytes_ = 0;
+  std::optional<simt::FaultParameters> fault_;
+  Handle module_ = nullptr;
+  Handle function_ = nullptr;
+};
+
+}  // namespace
+
+std::unique_ptr<runtime::Executable> load_kernel(Context& context, const ir::Function& function,
+                                                 const simt::Target& target) {
+  if (function.body.arguments.size() > kMostSlots - kHiddenSlots) {
+    fail<ValueError>("kernel '{}' has {} parameters, but CUDA takes at most {}", function.name,
+                     function.body.arguments.size(), kMostSlots - kHiddenSlots);
+  }
+  const BlockingScope blocking;
+  const Driver& calls = context.enter();
+  int version = 0;
+  calls.DriverGetVersion(&version);
+  const std::string key = format("sm_{} {} {}", target.architecture, target.shared_bytes, version);
+  return std::make_unique<Kernel>(context, function, runtime::cached_binary(function, key, [&] {
+                                    return compile(calls, function, target);
+                                  }));
+}
+
+}  // namespace rushlight::cuda

@@ -1,0 +1,244 @@
+#include "rushlight/backends/cuda/ptx.h"
+
+#include <cctype>
+
+#include "rushlight/backends/cuda/instructions.h"
+#include "rushlight/compiler/llvm/compile.h"
+#include "rushlight/compiler/llvm/elementwise.h"
+
+namespace rushlight::cuda {
+namespace {
+
+using ir::Opcode;
+using llvm::Value;
+using llvm::Values;
+using simt::Op;
+
+llvm::Type bits_type(DType dtype) { return llvm::integer_type(8 * size_of(dtype)); }
+
+/// Writes a per-thread program as an LLVM module.
+class Translator {
+ public:
+  explicit Translator(const simt::Program& program)
+      : program_(program), values_(program.types.size()), unrounded_(program.types.size()) {}
+
+  std::string translate() {
+    const std::string name = entry_name(program_.name);
+    std::string parameters;
+    for (size_t i = 0; i < program_.body.arguments.size(); ++i)
+      parameters += format("i64 %parameter{}, ", i);
+    writer_.declare("@shared_memory = external addrspace(3) global [0 x i8], align 1024");
+    writer_.declare("!nvvm.annotations = !{!0}");
+    writer_.declare(format("!0 = !{{ptr @{}, !\"kernel\", i32 1, !\"maxntidx\", i32 {}}}", name,
+                           program_.threads()));
+    writer_.begin_function(format("void @{}({}i64 %origin, i64 %size)", name, parameters));
+    Values arguments;
+    for (const ir::Value parameter : program_.body.arguments) {
+      arguments.push_back(
+          field({{"i64"}, format("%parameter{}", arguments.size())}, 0, program_.type(parameter)));
+    }
+    region(program_.body, arguments);
+    writer_.statement("ret void");
+    writer_.end_function();
+    return writer_.text();
+  }
+
+  bool calls_libdevice() const { return calls_libdevice_; }
+
+ private:
+  Values lookup(List<ir::Value> values) const {
+    Values found;
+    for (const ir::Value value : values) found.push_back(values_[value.id]);
+    return found;
+  }
+
+  void bind(List<ir::Value> names, List<Value> values) {
+    for (size_t i = 0; i < names.size(); ++i) values_[names[i].id] = values[i];
+  }
+
+  Values region(const simt::Region& region, List<Value> arguments) {
+    bind(region.arguments, arguments);
+    for (const simt::Instruction& inner : region.body)
+      bind(inner.results, instruction(inner, lookup(inner.operands)));
+    return lookup(region.yields);
+  }
+
+  Values instruction(const simt::Instruction& instruction, const Values& operands) {
+    const auto& regions = instruction.regions;
+    switch (instruction.op) {
+      case Op::Scalar: return {scalar(instruction, operands)};
+      case Op::ThreadId: return {special_register("tid.x")};
+      case Op::SharedBase: {
+        const Value start =
+            writer_.cast("ptrtoint", {{"ptr addrspace(3)"}, "@shared_memory"}, {"i32"});
+        return {writer_.binary("add", start, llvm::int32(instruction.attributes[0]))};
+      }
+      case Op::Pack: return {pack(instruction, operands)};
+      case Op::Extract: {
+        const Value whole =
+            writer_.cast("bitcast", operands[0], bits_type(program_.type(instruction.operands[0])));
+        return {field(whole, instruction.attributes[0], program_.type(instruction.result()))};
+      }
+      case Op::For: return counted_loop(instruction, operands);
+      case Op::While:
+        return writer_.repeat_while(
+            operands, [&](const Values& carried) { return region(regions[0], carried)[0]; },
+            [&](const Values& carried) { return region(regions[1], carried); });
+      case Op::If:
+        return writer_.choose(
+            operands[0], [&] { return region(regions[0], {}); },
+            [&] { return region(regions[1], {}); });
+      default: return write_instruction(writer_, program_, instruction, operands);
+    }
+  }
+
+  Value special_register(std::string_view name) {
+    return writer_.call({"i32"}, format("llvm.nvvm.read.ptx.sreg.{}", name), {});
+  }
+
+  /// The `dtype` at place `index` among the bits of an integer.
+  Value field(const Value& whole, int64_t index, DType dtype) {
+    const Value shifted =
+        index == 0
+            ? whole
+            : writer_.binary("lshr", whole, llvm::integer(whole.type, 8 * size_of(dtype) * index));
+    const Value bits = writer_.cast("trunc", shifted, bits_type(dtype));
+    if (dtype == DType::Bool) return writer_.compare("icmp ne", bits, llvm::zero(bits.type));
+    return writer_.cast("bitcast", bits, llvm::register_type(dtype));
+  }
+
+  Value pack(const simt::Instruction& instruction, const Values& parts) {
+    const DType part_type = program_.type(instruction.operands[0]);
+    const DType dtype = program_.type(instruction.result());
+    const Value& low = unrounded_[instruction.operands[0].id];
+    const Value& high = unrounded_[instruction.operands[1].id];
+    Value whole;
+    if (parts.size() == 2 && low && high) {
+      whole = narrow_pair(writer_, part_type, low, high);
+    } else {
+      for (size_t i = 0; i < parts.size(); ++i) {
+        const Value bits = writer_.cast(
+            "zext", writer_.cast("bitcast", parts[i], bits_type(part_type)), bits_type(dtype));
+        const Value shift =
+            llvm::integer(bits.type, 8 * size_of(part_type) * static_cast<int64_t>(i));
+        whole = i == 0 ? bits : writer_.binary("or", whole, writer_.binary("shl", bits, shift));
+      }
+    }
+    return writer_.cast("bitcast", whole, llvm::register_type(dtype));
+  }
+
+  Value scalar(const simt::Instruction& instruction, const Values& operands) {
+    const DType result = program_.type(instruction.result());
+    const DType operand = operands.empty() ? result : program_.type(instruction.operands.back());
+    const int64_t attribute = instruction.attributes.empty() ? 0 : instruction.attributes[0];
+    switch (instruction.opcode) {
+      case Opcode::Constant: return llvm::constant(result, attribute);
+      case Opcode::ProgramId: {
+        const Value block = special_register(format("ctaid.{}", "xyz"[attribute]));
+        return attribute == 0 ? block
+                              : writer_.binary("add", block,
+                                               field({{"i64"}, "%origin"}, attribute - 1, result));
+      }
+      case Opcode::NumPrograms:
+        return attribute == 0 ? special_register("nctaid.x")
+                              : field({{"i64"}, "%size"}, attribute - 1, result);
+      case Opcode::Select: return writer_.select(operands[0], operands[1], operands[2]);
+      case Opcode::Convert:
+        if (is_narrow_float(result)) unrounded_[instruction.result().id] = operands[0];
+        return llvm::convert(writer_, operands[0], operand, result);
+      case Opcode::Math: return math(static_cast<ir::MathFunction>(attribute), result, operands);
+      default: break;
+    }
+    if (instruction.opcode == Opcode::Rem && is_float(result))
+      return libdevice("fmod", result, operands);
+    return llvm::arithmetic(writer_, instruction.opcode, operand, operands);
+  }
+
+  Value math(ir::MathFunction function, DType dtype, const Values& operands) {
+    // Both instructions are within 2 ulp.
+    if (dtype == DType::Float32 && function == ir::MathFunction::Exp2)
+      return approximate(writer_, "ex2.approx.f32", operands[0]);
+    if (dtype == DType::Float32 && function == ir::MathFunction::Rsqrt)
+      return approximate(writer_, "rsqrt.approx.f32", operands[0]);
+    return libdevice(name(function), dtype, operands);
+  }
+
+  Value libdevice(std::string_view function, DType dtype, const Values& operands) {
+    calls_libdevice_ = true;
+    return writer_.call(operands[0].type,
+                        format("__nv_{}{}", function, dtype == DType::Float32 ? "f" : ""),
+                        operands);
+  }
+
+  /// Tests the distance that is left, not the next counter, which might wrap.
+  Values counted_loop(const simt::Instruction& loop, const Values& operands) {
+    const Value& stop = operands[1];
+    const Value& step = operands[2];
+    const Value zero = llvm::zero(step.type);
+    const Value rising = writer_.compare("icmp sgt", step, zero);
+    const Value falling = writer_.binary("and", writer_.compare("icmp slt", step, zero),
+                                         writer_.compare("icmp sgt", operands[0], stop));
+    const Value enters =
+        writer_.select(rising, writer_.compare("icmp slt", operands[0], stop), falling);
+    const auto magnitude = [&](const Value& value) {
+      return writer_.select(rising, value, writer_.binary("sub", zero, value));
+    };
+    Values initial(operands.begin() + 2, operands.end());
+    initial[0] = operands[0];
+
+    const auto run = [&] {
+      const llvm::Label before = writer_.current_block();
+      const llvm::Label head = writer_.new_label();
+      const llvm::Label after = writer_.new_label();
+      writer_.jump(head);
+      writer_.begin_block(head);
+      std::vector<llvm::Phi> phis;
+      Values current;
+      for (const Value& value : initial) {
+        writer_.add_incoming(phis.emplace_back(writer_.phi(value.type)), value, before);
+        current.push_back(phis.back().value);
+      }
+      Values next = region(loop.regions[0], current);
+      writer_.add_incoming(phis[0], writer_.binary("add", current[0], step),
+                           writer_.current_block());
+      for (size_t i = 0; i < next.size(); ++i)
+        writer_.add_incoming(phis[i + 1], next[i], writer_.current_block());
+      writer_.branch(writer_.compare("icmp ugt", magnitude(writer_.binary("sub", stop, current[0])),
+                                     magnitude(step)),
+                     head, after);
+      writer_.begin_block(after);
+      return next;
+    };
+    return writer_.choose(enters, run, [&] { return Values(initial.begin() + 1, initial.end()); });
+  }
+
+  const simt::Program& program_;
+  llvm::Writer writer_;
+  Values values_;
+  Values unrounded_;  ///< The f32 that each 16-bit float was converted from, if any.
+  bool calls_libdevice_ = false;
+};
+
+}  // namespace
+
+std::string entry_name(std::string_view name) {
+  std::string entry = "rushlight_";
+  for (const char letter : name)
+    entry += std::isalnum(static_cast<unsigned char>(letter)) != 0 ? letter : '_';
+  return entry;
+}
+
+std::string to_ptx(const simt::Program& program, int32_t architecture) {
+  Translator translator(program);
+  const std::string text = translator.translate();
+  // The driver compiles sm_80 code for any later chip; sm_90a code runs on that chip alone.
+  llvm::Target target{"nvptx64-nvidia-cuda", architecture == 90 ? "sm_90a" : "sm_80", "+ptx80",
+                      "instsimplify,simplifycfg,dce"};
+  if (translator.calls_libdevice()) {
+    target.passes = "nvvm-reflect,inline,sroa," + target.passes;
+    target.bitcode_path = llvm::library_folder() + "libdevice.10.bc";
+  }
+  return llvm::compile(text, target, llvm::Output::Assembly);
+}
+
+}  // namespace rushlight::cuda

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <array>
+#include <mutex>
+
+#include "rushlight/backends/cuda/context.h"
+
+namespace rushlight::cuda {
+
+/// Copies between host and device. Small ones pass through pinned memory of our own: from ordinary
+/// memory the driver may first wait for all earlier work.
+class Transfers {
+ public:
+  explicit Transfers(const Context& context);
+
+  /// `from` may change as soon as this returns.
+  void upload(DevicePointer to, const void* from, size_t bytes);
+  /// Waits for all earlier work.
+  void download(void* to, DevicePointer from, size_t bytes);
+
+ private:
+  static constexpr size_t kSmallBytes = 256 << 10;
+
+  /// Uploads fill one area while the device may still be reading the other.
+  struct Area {
+    static constexpr size_t kBytes = 2 * kSmallBytes;
+
+    std::byte* memory = nullptr;
+    Handle read = nullptr;  ///< An event, recorded when the area is full.
+  };
+
+  const Context& context_;
+  std::mutex upload_mutex_;
+  std::array<Area, 2> areas_;
+  size_t used_ = 0;  ///< Of the first area.
+  std::mutex download_mutex_;
+  std::byte* landing_;
+};
+
+}  // namespace rushlight::cuda

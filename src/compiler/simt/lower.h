@@ -1,0 +1,18 @@
+#pragma once
+
+#include "rushlight/compiler/simt/program.h"
+
+namespace rushlight::compiler::simt {
+
+struct Target {
+  /// The compute capability, as in sm_90; at least 80. Only 90 has GroupMma.
+  int32_t architecture = 80;
+  /// The most that one block may use.
+  int64_t shared_bytes = 48 << 10;
+};
+
+/// Turns a kernel, as it was built, into the program of each thread. Raises if a tile's size is not
+/// a power of two, or if the kernel needs more shared memory than there is.
+[[nodiscard]] Program lower(const ir::Function& function, const Target& target);
+
+}  // namespace rushlight::compiler::simt

@@ -1,0 +1,178 @@
+#include "rushlight/compiler/simt/lowering.h"
+
+#include <algorithm>
+
+namespace rushlight::compiler::simt {
+namespace {
+
+using ir::Opcode;
+
+bool is_rearrangement(Opcode opcode) {
+  return opcode >= Opcode::Broadcast && opcode <= Opcode::Permute;
+}
+
+}  // namespace
+
+Lowering::Lowering(const ir::Function& function, const Target& target, int32_t stages)
+    : function(function),
+      stages(stages),
+      plan(function, target),
+      emit(function.name, function.options.warps),
+      move(emit),
+      versions_(function.types.size()) {}
+
+Program Lowering::run() {
+  for (const Value parameter : function.body.arguments)
+    define(parameter, Fragment(emit.parameter(dtype(parameter))));
+  std::vector<ir::Assertion> assertions = ir::assertions(function);
+  for (size_t i = 0; !assertions.empty() && i < sizeof(FaultParameters) / sizeof(ir::Slot); ++i) {
+    fault_parameters.push_back(emit.parameter(kI64));
+  }
+  lower(function.body);
+  Program program = emit.finish();
+  program.assertions = std::move(assertions);
+  synchronize(program, move.buffers());
+  return program;
+}
+
+void Lowering::lower(const ir::Region& region) {
+  for (const ir::Instruction& instruction : region.body) {
+    if (!instruction.results.empty()) {
+      const ValuePlan& result = plan[instruction.result()];
+      const bool only_shared = result.shared_uses > 0 && result.shared_uses == result.uses;
+      const bool prefetched =
+          instruction.opcode == Opcode::BlockLoad && staged.contains(instruction.result().id);
+      if (result.recomputed || prefetched || (instruction.opcode == Opcode::Permute && only_shared))
+        continue;
+    }
+    lower(instruction);
+    // Operands go to shared memory at once, which frees their registers and stays out of loops.
+    for (const Value result : instruction.results) {
+      if (plan[result].shared_uses > 0 && plan.unpermuted(result) == result) {
+        staged.insert_or_assign(result.id, stage_operand(*this, result));
+      }
+    }
+  }
+}
+
+void Lowering::lower(const ir::Instruction& instruction) {
+  switch (instruction.opcode) {
+    case Opcode::Broadcast:
+    case Opcode::Reshape:
+    case Opcode::Permute:
+      return define(instruction.result(),
+                    get(instruction.operands[0]).mapped(BitMap::of(function, instruction)));
+    case Opcode::Join: return join(instruction);
+    case Opcode::Split: return split(instruction);
+    case Opcode::Gather: return lower_gather(*this, instruction);
+    case Opcode::Dot: return lower_dot(*this, instruction);
+    case Opcode::Reduce: return lower_reduce(*this, instruction);
+    case Opcode::Scan: return lower_scan(*this, instruction);
+    case Opcode::Load:
+    case Opcode::Store: return lower_pointer_access(*this, instruction);
+    case Opcode::Atomic: return lower_atomic(*this, instruction);
+    case Opcode::BlockLoad: return lower_block_load(*this, instruction);
+    case Opcode::BlockStore: return lower_block_store(*this, instruction);
+    case Opcode::Barrier: emit.append(Op::Barrier, {}, {}); return;
+    case Opcode::Assert: return lower_assert(*this, instruction);
+    case Opcode::For:
+    case Opcode::While:
+    case Opcode::If: return lower_control(*this, instruction);
+    default:
+      return define(instruction.result(), compute(instruction, plan.layout(instruction.result())));
+  }
+}
+
+void Lowering::define(Value value, Fragment fragment) {
+  versions_[value.id].clear();
+  versions_[value.id].push_back(std::move(fragment));
+}
+
+Fragment Lowering::get(Value value) {
+  return plan[value].recomputed ? get(value, plan.layout(value)) : versions_[value.id][0];
+}
+
+Fragment Lowering::get(Value value, const Layout& layout) {
+  const std::vector<Fragment>& versions = versions_[value.id];
+  const Fragment* source = nullptr;
+  for (const Fragment& version : versions) {
+    if (version.layout == layout.within(version.varying())) return version;
+    if (source == nullptr || version.layout.contains(layout)) source = &version;
+  }
+  Fragment made = plan[value].recomputed ? compute(*plan[value].definition, layout)
+                                         : move.convert(*source, layout);
+  versions_[value.id].push_back(made);
+  trail_.push_back(value);
+  return made;
+}
+
+Fragment Lowering::expanded(Value value, const Layout& layout) {
+  const Fragment fragment = get(value, layout);
+  return {layout, bits(value) & ~layout.covered(), [&](Bits index) { return fragment.at(index); }};
+}
+
+Fragment Lowering::compute(const ir::Instruction& instruction, const Layout& layout) {
+  if (is_rearrangement(instruction.opcode)) {
+    const BitMap map = BitMap::of(function, instruction);
+    return get(instruction.operands[0], layout.mapped(map.inverse())).mapped(map);
+  }
+  if (instruction.opcode == Opcode::Arange) {
+    const Value first = emit.convert(emit.linear(emit.thread_id(), layout.threads), DType::Int32);
+    return {layout, bits(instruction.result()) & ~layout.covered(),
+            [&](Bits index) { return emit.add(first, emit.constant(DType::Int32, index)); }};
+  }
+  SmallVector<Fragment, 3> operands;
+  Bits varying = 0;
+  for (const Value operand : instruction.operands) {
+    operands.push_back(get(operand, layout));
+    varying |= operands.back().varying();
+  }
+  return {layout.within(varying), varying & ~layout.covered(), [&](Bits index) {
+            Values elements;
+            for (const Fragment& operand : operands) elements.push_back(operand.at(index));
+            return element(instruction, elements);
+          }};
+}
+
+Value Lowering::element(const ir::Instruction& instruction, List<Value> operands) {
+  const DType result = dtype(instruction.result());
+  switch (instruction.opcode) {
+    case Opcode::Constant: return emit.constant(result, instruction.attributes[0]);
+    case Opcode::Arange: return emit.constant(result, 0);
+    case Opcode::Bitcast: return emit.bitcast(operands[0], result);
+    case Opcode::MultipleOf: return operands[0];
+    case Opcode::Offset: {
+      const Value size = emit.i64(size_of(type(instruction.result()).element));
+      return emit.add(operands[0], emit.multiply(emit.convert(operands[1], kI64), size));
+    }
+    default: return emit.scalar(instruction.opcode, result, operands, instruction.attributes);
+  }
+}
+
+void Lowering::join(const ir::Instruction& instruction) {
+  const BitMap map = BitMap::of(function, instruction);
+  const Layout layout = plan.layout(instruction.result()).mapped(map.inverse());
+  const Fragment even = expanded(instruction.operands[0], layout).mapped(map);
+  const Fragment odd = expanded(instruction.operands[1], layout).mapped(map);
+  define(instruction.result(), {even.layout, even.registers | 1, [&](Bits index) {
+                                  return (index & 1) != 0 ? odd.at(index) : even.at(index);
+                                }});
+}
+
+void Lowering::split(const ir::Instruction& instruction) {
+  const Value pairs = instruction.operands[0];
+  const BitMap widen{each_bit(bits(pairs) & ~Bits{1})};
+  const Fragment both = get(pairs, plan.layout(instruction.result()).mapped(widen));
+  for (const Bits half : {0, 1})
+    define(instruction.results[half], both.sliced(1, half).mapped(widen.inverse()));
+}
+
+Region Lowering::in_region(Emitter::Scope scope, List<DType> arguments,
+                           FunctionRef<Values(const Values&)> body) {
+  const size_t mark = trail_.size();
+  const Values yields = body(emit.open_region(scope, arguments));
+  for (; trail_.size() > mark; trail_.pop_back()) versions_[trail_.back().id].pop_back();
+  return emit.close_region(yields);
+}
+
+}  // namespace rushlight::compiler::simt

@@ -1,0 +1,92 @@
+#pragma once
+
+// The state of one kernel's lowering, and the parts that each family of opcodes adds to it.
+
+#include "rushlight/compiler/simt/fragment.h"
+#include "rushlight/compiler/simt/plan.h"
+
+namespace rushlight::compiler::simt {
+
+class Lowering {
+ public:
+  /// Pipelines are at most `stages` deep.
+  Lowering(const ir::Function& function, const Target& target, int32_t stages);
+
+  [[nodiscard]] Program run();
+  void lower(const ir::Region& region);
+
+  const ir::Type& type(Value value) const { return function.type(value); }
+  /// How a register holds the elements of `value`.
+  DType dtype(Value value) const { return type(value).pointer ? kI64 : type(value).element; }
+  Bits bits(Value value) const { return index_bits(type(value).shape); }
+
+  void define(Value value, Fragment fragment);
+  Value scalar(Value value) const { return versions_[value.id][0].values[0]; }
+  /// In whichever layout it has.
+  Fragment get(Value value);
+  /// In `layout`, less the bits that it does not vary along.
+  Fragment get(Value value, const Layout& layout);
+  /// In exactly `layout`, with a register for each element.
+  Fragment expanded(Value value, const Layout& layout);
+
+  /// One element of a Constant, ProgramId, NumPrograms or elementwise instruction.
+  Value element(const ir::Instruction& instruction, List<Value> operands);
+
+  /// Runs `body` in a new region, after which the layouts that it gave to values are forgotten.
+  Region in_region(Emitter::Scope scope, List<DType> arguments,
+                   FunctionRef<Values(const Values&)> body);
+
+  const ir::Function& function;
+  const int32_t stages;
+  const Plan plan;
+  Emitter emit;
+  Mover move;
+  /// The dot operands that are in shared memory already.
+  std::unordered_map<int32_t, SharedTile> staged;
+  /// The dot, if any, that may still be running when the next round of its loop starts.
+  const ir::Instruction* overlapped_dot = nullptr;
+  /// The parameters that FaultParameters describes.
+  Values fault_parameters;
+
+ private:
+  void lower(const ir::Instruction& instruction);
+  Fragment compute(const ir::Instruction& instruction, const Layout& layout);
+  void join(const ir::Instruction& instruction);
+  void split(const ir::Instruction& instruction);
+
+  /// Each value in the layouts that it has been needed in, its own first.
+  std::vector<std::vector<Fragment>> versions_;
+  /// The values that gained a version, in order.
+  std::vector<Value> trail_;
+};
+
+/// For, While and If.
+void lower_control(Lowering& lowering, const ir::Instruction& instruction);
+
+/// Load, Store, Atomic and Assert.
+void lower_pointer_access(Lowering& lowering, const ir::Instruction& access);
+void lower_atomic(Lowering& lowering, const ir::Instruction& atomic);
+void lower_assert(Lowering& lowering, const ir::Instruction& assertion);
+/// Tells `synchronize` of a load or store in `layout`.
+void announce_global(Lowering& lowering, const ir::Instruction& access, const Layout& layout);
+
+void lower_block_load(Lowering& lowering, const ir::Instruction& load);
+void lower_block_store(Lowering& lowering, const ir::Instruction& store);
+/// Starts to copy the block of `load` to `tile`, or zeros unless `wanted`. `operands` stand in for
+/// its own.
+void copy_block(Lowering& lowering, const ir::Instruction& load, List<Value> operands, Value wanted,
+                const SharedTile& tile);
+
+void lower_reduce(Lowering& lowering, const ir::Instruction& reduce);
+void lower_scan(Lowering& lowering, const ir::Instruction& scan);
+void lower_gather(Lowering& lowering, const ir::Instruction& gather);
+
+void lower_dot(Lowering& lowering, const ir::Instruction& dot);
+/// Room in shared memory for `copies` of a dot's operand.
+SharedTile allocate_operand(Lowering& lowering, Value operand, int64_t copies = 1);
+/// Writes a dot's operand to shared memory.
+SharedTile stage_operand(Lowering& lowering, Value operand);
+/// Must come between writing an operand and the barrier before its dot.
+void publish_operands(Lowering& lowering);
+
+}  // namespace rushlight::compiler::simt

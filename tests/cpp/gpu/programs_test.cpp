@@ -1,0 +1,187 @@
+// The same programs go to the simulator as two chips, to a real GPU if there is one, and to
+// NVIDIA's assembler if it is installed.
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "gpu/kernels.h"
+#include "rushlight/backends/cuda/ptx.h"
+#include "rushlight/backends/simulator/simulator.h"
+#include "rushlight/base/environment.h"
+#include "support/random_program.h"
+
+namespace rushlight::test {
+namespace {
+
+using namespace ir;
+
+enum class Runner : uint8_t { Simulator80, Simulator90, Device, Assembler80, Assembler90 };
+
+class Programs : public testing::TestWithParam<Runner> {
+ protected:
+  void SetUp() override {
+    // NOLINTNEXTLINE(concurrency-mt-unsafe)
+    if (assembling() && std::system("ptxas --version >/dev/null 2>&1") != 0)
+      GTEST_SKIP() << "ptxas is not installed";
+    if (GetParam() == Runner::Device && runtime::device_count(DeviceType::CUDA) == 0)
+      GTEST_SKIP() << "there is no GPU";
+  }
+
+  static bool assembling() { return GetParam() >= Runner::Assembler80; }
+  static compiler::simt::Target target() {
+    return GetParam() == Runner::Simulator80 || GetParam() == Runner::Assembler80 ? kAmpere
+                                                                                  : kHopper;
+  }
+
+  void check(const Program& program) {
+    ++checked_;
+    if (assembling()) {
+      // The assembler is slow, so it gets a sample.
+      if (checked_ % 7 == 1) assemble(program);
+    } else if (GetParam() == Runner::Device) {
+      EXPECT_TRUE(matches_interpreter(program, runtime::backend({DeviceType::CUDA, 0})));
+    } else {
+      EXPECT_TRUE(matches_interpreter(program,
+                                      *simulator::make_simulator(target().architecture, checked_)));
+    }
+  }
+
+ private:
+  static void assemble(const Program& program) {
+    const int32_t architecture = target().architecture;
+    const std::string ptx =
+        cuda::to_ptx(compiler::simt::lower(program.function, target()), architecture);
+    const std::string command =
+        format("ptxas -arch=sm_{}{} -o /dev/null -", architecture, architecture == 90 ? "a" : "");
+    FILE* assembler = popen(command.c_str(), "w");
+    ASSERT_NE(assembler, nullptr);
+    std::fwrite(ptx.data(), 1, ptx.size(), assembler);
+    EXPECT_EQ(pclose(assembler), 0) << ptx;
+  }
+
+  uint64_t checked_ = 0;
+};
+
+TEST_P(Programs, Random) {
+  const int64_t count = environment_count("RUSHLIGHT_TEST_PROGRAMS").value_or(150);
+  for (int64_t seed = 0; seed < count && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    Program program = random_program(seed, {.max_elements = seed % 5 == 0 ? 2048 : 256});
+    program.function.options.warps = 1 << (seed % 4);
+    check(program);
+  }
+}
+
+TEST_P(Programs, ProductsOfEachTypeAndOrder) {
+  for (const DType dtype : {bf16, f16, f32, f64, DType::Int8, DType::Float8E4M3FN}) {
+    for (int order = 0; order < 4; ++order) {
+      SCOPED_TRACE(format("{} {}", dtype, order));
+      check(product({.dtype = dtype,
+                     .n = 32,
+                     .a_by_columns = (order & 1) != 0,
+                     .b_by_columns = (order & 2) != 0}));
+    }
+  }
+  for (const bool by_columns : {false, true}) {
+    check(product({.dtype = f32,
+                   .a_by_columns = by_columns,
+                   .b_by_columns = !by_columns,
+                   .precision = DotPrecision::Tf32}));
+  }
+}
+
+TEST_P(Programs, ProductsOfManyShapes) {
+  Random random(3);
+  for (int i = 0; i < 40 && !HasFailure(); ++i) {
+    SCOPED_TRACE(i);
+    check(product({.dtype = random.pick({bf16, bf16, f16, f32}),
+                   .m = random.pick({1, 4, 16, 32, 64, 64, 128}),
+                   .n = random.pick({2, 8, 16, 32, 64, 128}),
+                   .k = random.pick({4, 16, 32, 64}),
+                   .warps = random.pick({1, 2, 4, 4, 8}),
+                   .stages = random.pick({1, 2, 3, 4}),
+                   .a_by_columns = random.one_in(2),
+                   .b_by_columns = random.one_in(2),
+                   .aligned = !random.one_in(4)}));
+  }
+}
+
+TEST_P(Programs, LargeProducts) {
+  check(product({.m = 128, .n = 256, .k = 64, .warps = 8, .stages = 4}));
+  check(product({.m = 64, .n = 128, .k = 128, .warps = 8, .a_by_columns = true}));
+  check(product({.m = 128, .n = 128, .k = 128, .stages = 2, .b_by_columns = true}));
+  check(product({.dtype = f32, .m = 128, .n = 128, .k = 32, .warps = 8, .stages = 2}));
+}
+
+TEST_P(Programs, Attention) {
+  check(attention(bf16, 128, 64, 128, 8));
+  check(attention(f16, 64, 64, 64, 4));
+  check(attention(bf16, 16, 32, 32, 4));
+  check(attention(f32, 64, 32, 32, 4));
+}
+
+TEST_P(Programs, BlockCopies) {
+  for (const auto& [from, to] : {std::pair{f32, f32},
+                                 {bf16, f32},
+                                 {f32, f16},
+                                 {i64, i1},
+                                 {DType::UInt8, DType::UInt8},
+                                 {f64, f64}}) {
+    for (const Shape& block : {Shape{1, 1024}, Shape{64, 64}, Shape{4, 16}}) {
+      for (int variant = 0; variant < 4; ++variant) {
+        SCOPED_TRACE(format("{} {} {} {}", from, to, block, variant));
+        check(block_copy(from, to, block, (variant & 1) != 0, (variant & 2) != 0));
+      }
+    }
+  }
+  check(block_copy(f32, f32, {128, 128}, true, true, 32));
+}
+
+TEST_P(Programs, PointerTiles) {
+  for (const DType dtype : {f32, bf16, DType::Int8, i64}) {
+    check(pointer_sum(dtype, 2000, 16));
+    check(pointer_sum(dtype, 2002, 2));
+    check(pointer_sum(dtype, 2001, 1));
+  }
+}
+
+TEST_P(Programs, ReductionsAndScans) {
+  for (const Shape& shape : {Shape{1, 2048}, Shape{32, 64}, Shape{256, 4}, Shape{2, 8}}) {
+    for (const int32_t warps : {1, 8}) {
+      for (const int64_t axis : {0, 1}) check(reduce_and_scan(shape, axis, warps));
+    }
+  }
+}
+
+TEST_P(Programs, GridsBeyondTheHardwareLimit) {
+  constexpr int64_t kLong = 66000;
+  for (const int axis : {1, 2}) {
+    Sketch sketch({.warps = 1});
+    store(sketch.buffer(i32, kLong) + program_id(axis), num_programs(axis) - program_id(axis));
+    check(sketch.finish({1, axis == 1 ? kLong : 1, axis == 2 ? kLong : 1}));
+  }
+}
+
+TEST_P(Programs, AFailedAssertionLeavesTheDeviceUsable) {
+  for (const int64_t bad : {700, -1, 3}) {
+    Sketch sketch;
+    const Tile index = arange(1024);
+    ir::check(index >= 0, ValueError, "never");
+    ir::check(index != sketch.number(bad), IndexError, "index {} is twice {}", {2 * index, index});
+    store(sketch.buffer(i32, 1024) + index, index);
+    check(sketch.finish({3}));
+  }
+}
+
+std::string name_of(const testing::TestParamInfo<Runner>& runner) {
+  return std::array{"Simulator80", "Simulator90", "Device", "Assembler80",
+                    "Assembler90"}[runner.index];
+}
+
+INSTANTIATE_TEST_SUITE_P(Gpu, Programs,
+                         testing::Values(Runner::Simulator80, Runner::Simulator90, Runner::Device,
+                                         Runner::Assembler80, Runner::Assembler90),
+                         name_of);
+
+}  // namespace
+}  // namespace rushlight::test
