@@ -1,0 +1,235 @@
+// Gradients on tensors, grad mode, graph nodes, hooks and the backward pass.
+
+#include "rushlight/python/autograd.h"
+
+#include "rushlight/autograd/engine.h"
+#include "rushlight/autograd/history.h"
+
+namespace rushlight::python {
+namespace {
+
+using autograd::Node;
+using NodeObject = Instance<Ref<Node>>;
+using Self = const Tensor&;
+
+PyTypeObject* node_type;
+/// A subclass for each name of a node, since programs print and test the type of a `grad_fn`.
+PyObject* node_subclasses;
+
+Object wrap_node(Ref<Node> node) {
+  if (!node) return none();
+  const Object name = to_python(node->name());
+  if (PyDict_GetItem(node_subclasses, name.get()) == nullptr) {
+    const Object subclass =
+        Object::own(PyObject_CallFunction(reinterpret_cast<PyObject*>(&PyType_Type), "O(O){s:()}",
+                                          name.get(), node_type, "__slots__"));
+    checked(PyDict_SetItem(node_subclasses, name.get(), subclass.get()));
+  }
+  auto* type = reinterpret_cast<PyTypeObject*>(PyDict_GetItem(node_subclasses, name.get()));
+  return NodeObject::make(type, std::move(node));
+}
+
+Object next_functions(const Node& node) {
+  const Object list = Object::own(PyList_New(0));
+  for (const autograd::Edge& edge : node.edges) {
+    checked(PyList_Append(list.get(), tuple_of(wrap_node(edge.node), edge.index).get()));
+  }
+  return Object::own(PyList_AsTuple(list.get()));
+}
+
+class PythonHook final : public autograd::Hook {
+ public:
+  enum class Kind : uint8_t { Tensor, BeforeNode, AfterNode };
+
+  PythonHook(PyObject* callable, Kind kind) : callable_(Object::borrow(callable)), kind_(kind) {}
+
+  void remove() { callable_ = {}; }
+
+  void run(Tensors& gradients, TensorList incoming) override {
+    const Object callable = callable_;
+    if (!callable) return;
+    const Object seen =
+        kind_ == Kind::Tensor ? to_python(gradients[0]) : to_python(gradients.list());
+    const Object result =
+        kind_ == Kind::AfterNode ? callable(seen, to_python(incoming)) : callable(seen);
+    if (result.get() == Py_None) return;
+    Tensors changed =
+        kind_ == Kind::Tensor ? Tensors{cast<Tensor>(result.get())} : cast<Tensors>(result.get());
+    if (changed.size() != gradients.size()) {
+      fail("a hook returned {} gradients, but was given {}", changed.size(), gradients.size());
+    }
+    for (size_t i = 0; i < changed.size(); ++i) check_replacement(gradients[i], changed[i]);
+    gradients = std::move(changed);
+  }
+
+ private:
+  static void check_replacement(const Tensor& before, const Tensor& after) {
+    if (!after.defined()) return;
+    if (!before.defined()) fail("a hook cannot replace a gradient of None with a tensor");
+    if (before.sizes() != after.sizes() || before.dtype() != after.dtype() ||
+        before.device() != after.device()) {
+      fail("a hook changed a gradient of shape {}, {} on {} to one of shape {}, {} on {}",
+           before.sizes(), before.dtype(), before.device(), after.sizes(), after.dtype(),
+           after.device());
+    }
+  }
+
+  Object callable_;
+  Kind kind_;
+};
+
+using HandleObject = Instance<Ref<PythonHook>>;
+PyTypeObject* handle_type;
+
+Object add_node_hook(autograd::Hooks& hooks, PyObject* callable, PythonHook::Kind kind) {
+  auto hook = make_ref<PythonHook>(callable, kind);
+  hooks.emplace_back(hook);
+  return HandleObject::make(handle_type, std::move(hook));
+}
+
+PyObject* compare_nodes(PyObject* self, PyObject* other, int comparison) {
+  if (PyObject_TypeCheck(other, node_type) == 0 || (comparison != Py_EQ && comparison != Py_NE)) {
+    Py_RETURN_NOTIMPLEMENTED;
+  }
+  return to_python((NodeObject::of(self) == NodeObject::of(other)) == (comparison == Py_EQ))
+      .release();
+}
+
+void add_graph_types(PyObject* module) {
+  PyType_Slot node_slots[] = {
+      slot(Py_tp_dealloc, NodeObject::destroy),
+      slot(Py_tp_richcompare, compare_nodes),
+      slot(
+          Py_tp_hash,
+          +[](PyObject* self) { return reinterpret_cast<Py_hash_t>(NodeObject::of(self).get()); }),
+      {}};
+  node_type =
+      add_type(module, {"rushlight._C.Node", sizeof(NodeObject), 0,
+                        Py_TPFLAGS_BASETYPE | Py_TPFLAGS_DISALLOW_INSTANTIATION, node_slots});
+  node_subclasses = Object::own(PyDict_New()).release();
+  add_properties(
+      node_type,
+      {
+          property("next_functions",
+                   [](PyObject* self) { return next_functions(*NodeObject::of(self)); }),
+          property("variable",
+                   [](PyObject* self) { return accumulated_leaf(*NodeObject::of(self)); }),
+      });
+  add_methods(node_type,
+              {
+                  method("name", "", [](PyObject* self) { return NodeObject::of(self)->name(); }),
+                  method("register_prehook", "fn",
+                         [](PyObject* self, PyObject* callable) {
+                           return add_node_hook(NodeObject::of(self)->pre_hooks, callable,
+                                                PythonHook::Kind::BeforeNode);
+                         }),
+                  method("register_hook", "fn",
+                         [](PyObject* self, PyObject* callable) {
+                           return add_node_hook(NodeObject::of(self)->post_hooks, callable,
+                                                PythonHook::Kind::AfterNode);
+                         }),
+              });
+
+  PyType_Slot handle_slots[] = {slot(Py_tp_dealloc, HandleObject::destroy), {}};
+  handle_type = add_type(module, {"rushlight._C.HookHandle", sizeof(HandleObject), 0,
+                                  Py_TPFLAGS_DISALLOW_INSTANTIATION, handle_slots});
+  add_methods(handle_type,
+              {
+                  method("remove", "", [](PyObject* self) { HandleObject::of(self)->remove(); }),
+                  method("__enter__", "", [](PyObject* self) { return Object::borrow(self); }),
+                  method("__exit__", "",
+                         [](PyObject* self, PyObject*, PyObject*, PyObject*) {
+                           HandleObject::of(self)->remove();
+                         }),
+              });
+}
+
+void add_tensor_members() {
+  add_properties(
+      tensor_type,
+      {
+          property(
+              "requires_grad", [](Self self) { return self.requires_grad(); },
+              [](Self self, bool required) { autograd::set_requires_grad(self, required); }),
+          property(
+              "grad", [](Self self) { return autograd::grad(self); },
+              [](Self self, std::optional<Tensor> grad) {
+                autograd::set_grad(self, grad ? *std::move(grad) : Tensor());
+              }),
+          property("grad_fn", [](Self self) { return wrap_node(autograd::grad_fn(self)); }),
+          property("is_leaf", [](Self self) { return autograd::is_leaf(self); }),
+          property("retains_grad", [](Self self) { return autograd::retains_grad(self); }),
+          property("output_nr", [](Self self) { return autograd::gradient_edge(self).index; }),
+      });
+  add_methods(tensor_type,
+              {
+                  method("requires_grad_", "requires_grad",
+                         [](Self self, std::optional<bool> required) {
+                           autograd::set_requires_grad(self, required.value_or(true));
+                           return self;
+                         }),
+                  method("retain_grad", "", [](Self self) { autograd::retain_grad(self); }),
+                  method("detach_", "",
+                         [](Self self) {
+                           autograd::drop_history(self);
+                           return self;
+                         }),
+                  method("register_hook", "hook",
+                         [](Self self, PyObject* callable) {
+                           auto hook = make_ref<PythonHook>(callable, PythonHook::Kind::Tensor);
+                           autograd::add_hook(self, hook);
+                           return HandleObject::make(handle_type, std::move(hook));
+                         }),
+              });
+}
+
+Object run_backward(const Tensors& roots, const Tensors& seeds, bool retain_graph,
+                    bool create_graph, const Tensors& inputs, bool accumulate) {
+  require_defined(roots);
+  require_defined(inputs);
+  // Backward passes nest when a hook or a Function starts one.
+  if (Py_EnterRecursiveCall(" in a backward pass") != 0) throw_python_error();
+  struct Leave {
+    ~Leave() { Py_LeaveRecursiveCall(); }
+  } const leave;
+  const Tensors gradients = autograd::backward(
+      roots, seeds,
+      {retain_graph, create_graph, inputs, accumulate, [] { checked(PyErr_CheckSignals()); }});
+  return to_python(gradients.list());
+}
+
+void install(PyObject* module) {
+  add_graph_types(module);
+  add_tensor_members();
+  add_functions(
+      module,
+      {
+          function("is_grad_enabled", "", [] { return is_grad_enabled(); }),
+          function("set_grad_enabled", "",
+                   [](PyObject* enabled) {
+                     set_grad_enabled(checked(PyObject_IsTrue(enabled)) != 0 &&
+                                      !thread_state().inference_mode);
+                   }),
+          function("is_inference_mode_enabled", "", [] { return thread_state().inference_mode; }),
+          function("set_inference_mode", "",
+                   [](bool enabled) { thread_state().inference_mode = enabled; }),
+          function("run_backward", "tensors gradients retain_graph create_graph inputs accumulate",
+                   [](const Tensors& roots, const Tensors& seeds, bool retain_graph,
+                      bool create_graph, const Tensors& inputs, bool accumulate) {
+                     return run_backward(roots, seeds, retain_graph, create_graph, inputs,
+                                         accumulate);
+                   }),
+      });
+}
+
+const Part kAutograd{Part::kMembers, install};
+
+}  // namespace
+
+void require_defined(TensorList tensors) {
+  for (const Tensor& tensor : tensors) {
+    if (!tensor.defined()) fail<TypeError>("expected a Tensor, but got None");
+  }
+}
+
+}  // namespace rushlight::python

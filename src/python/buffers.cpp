@@ -1,0 +1,172 @@
+#include "rushlight/python/buffers.h"
+
+#include "rushlight/autograd/history.h"
+#include "rushlight/ops/creation/copy.h"
+
+namespace rushlight::python {
+namespace {
+
+/// Holds the buffer that an object has exported.
+class Exported final : public Shared {
+ public:
+  Exported(PyObject* object, int flags) { checked(PyObject_GetBuffer(object, &view, flags)); }
+  ~Exported() override {
+    const Gil gil;
+    PyBuffer_Release(&view);
+  }
+
+  Py_buffer view{};
+};
+
+/// NumPy's letter for the kind of a dtype; 0 if NumPy has no such type.
+char numpy_kind(DType dtype) {
+  switch (category(dtype)) {
+    case Category::Bool: return 'b';
+    case Category::Integer: return is_signed(dtype) ? 'i' : 'u';
+    case Category::Float: return size_of(dtype) > 1 && dtype != DType::BFloat16 ? 'f' : '\0';
+    case Category::Complex: return dtype != DType::Complex32 ? 'c' : '\0';
+  }
+  return '\0';
+}
+
+std::string numpy_type_string(DType dtype) {
+  return format("{}{}{}", size_of(dtype) == 1 ? '|' : '<', numpy_kind(dtype), size_of(dtype));
+}
+
+DType dtype_of_array(PyObject* array) {
+  const Object described = Object::borrow(array).attribute("dtype").attribute("str");
+  const auto text = cast<std::string_view>(described.get());
+  if (text.starts_with('>')) fail<ValueError>("the array has the wrong byte order: '{}'", text);
+  for (int i = 0; i < kDTypeCount; ++i) {
+    if (numpy_type_string(static_cast<DType>(i)) == text) return static_cast<DType>(i);
+  }
+  fail<TypeError>(
+      "can't convert a NumPy array of type '{}': the supported types are bool, the "
+      "integers, float16, float32, float64, complex64 and complex128",
+      text);
+}
+
+/// What an array made from a tensor has as its base.
+using ArraySource = Instance<std::pair<Tensor, Ref<Pin>>>;
+PyTypeObject* array_source_type;
+
+Object array_interface(const Tensor& tensor) {
+  static std::max_align_t nothing;
+  Shape byte_strides = tensor.strides();
+  for (int64_t& stride : byte_strides) stride *= size_of(tensor.dtype());
+  void* data = tensor.numel() > 0 ? static_cast<void*>(tensor.data()) : &nothing;
+  return Object::own(Py_BuildValue(
+      "{s:i,s:O,s:O,s:O,s:O}", "version", 3, "shape", to_python(tensor.sizes()).get(), "strides",
+      to_python(byte_strides).get(), "typestr", to_python(numpy_type_string(tensor.dtype())).get(),
+      "data", tuple_of(reinterpret_cast<intptr_t>(data), tensor.storage()->is_read_only()).get()));
+}
+
+Object to_numpy(const Tensor& self, bool force) {
+  if (!force && !self.device().is_cpu()) {
+    fail<TypeError>(
+        "can't convert {} device type tensor to numpy. Use Tensor.cpu() to copy the "
+        "tensor to host memory first.",
+        self.device());
+  }
+  if (!force && self.requires_grad() && is_grad_enabled()) {
+    fail("Can't call numpy() on Tensor that requires grad. Use tensor.detach().numpy() instead.");
+  }
+  if (numpy_kind(self.dtype()) == '\0') {
+    fail<TypeError>("NumPy has no {}; convert the tensor with .float() first", self.dtype());
+  }
+  const Tensor host = ops::to(self.detached(), kCPU);
+  const Object source = ArraySource::make(array_source_type, {host, make_ref<Pin>(host.storage())});
+  return import("numpy").attribute("asarray")(source);
+}
+
+bool is_instance_of(PyObject* object, std::string_view name) {
+  for (const PyTypeObject* type = Py_TYPE(object); type != nullptr; type = type->tp_base) {
+    if (type->tp_name == name) return true;
+  }
+  return false;
+}
+
+const Part kBuffers{
+    Part::kMembers, [](PyObject* module) {
+      PyType_Slot slots[] = {slot(Py_tp_dealloc, ArraySource::destroy), {}};
+      array_source_type = add_type(module, {"rushlight._C.ArraySource", sizeof(ArraySource), 0,
+                                            Py_TPFLAGS_DISALLOW_INSTANTIATION, slots});
+      add_properties(array_source_type, {property("__array_interface__", [](PyObject* self) {
+                       return array_interface(ArraySource::of(self).first);
+                     })});
+      add_methods(tensor_type, {method("numpy", "force", [](const Tensor& self, bool force) {
+                    return to_numpy(self, force);
+                  })});
+      add_functions(
+          module,
+          {
+              function("from_numpy", "",
+                       [](PyObject* array) {
+                         if (!is_instance_of(array, "numpy.ndarray")) {
+                           fail<TypeError>("expected np.ndarray (got {})", type_name(array));
+                         }
+                         return from_numpy(array);
+                       }),
+              function("frombuffer", "buffer dtype count offset requires_grad",
+                       [](PyObject* buffer, DType dtype, std::optional<int64_t> count,
+                          std::optional<int64_t> offset, bool requires_grad) {
+                         Tensor result =
+                             from_buffer(buffer, dtype, count.value_or(-1), offset.value_or(0));
+                         if (result.numel() == 0)
+                           fail<ValueError>("frombuffer: the buffer and count must not be 0");
+                         autograd::set_requires_grad(result, requires_grad);
+                         return result;
+                       }),
+          });
+    }};
+
+}  // namespace
+
+bool is_numpy(PyObject* object) {
+  return is_instance_of(object, "numpy.ndarray") || is_instance_of(object, "numpy.generic");
+}
+
+Tensor from_numpy(PyObject* array) {
+  const DType dtype = dtype_of_array(array);
+  const auto exported = make_ref<Exported>(array, PyBUF_STRIDES);
+  const Py_buffer& view = exported->view;
+  if (view.itemsize != size_of(dtype)) fail<TypeError>("the array's memory is not of {}", dtype);
+  const Shape sizes = IntList(view.shape, view.ndim);
+  Shape strides;
+  int64_t bytes = view.itemsize;
+  for (int i = 0; i < view.ndim; ++i) {
+    const int64_t stride = view.strides[i] < 0 && sizes[i] <= 1 ? 0 : view.strides[i];
+    if (stride < 0 || stride % view.itemsize != 0) {
+      fail<ValueError>(
+          "the array's byte strides {} must be non-negative multiples of its element "
+          "size; copy it with array.copy()",
+          IntList(view.strides, view.ndim));
+    }
+    strides.push_back(stride / view.itemsize);
+    bytes += (sizes[i] - 1) * stride;
+  }
+  auto storage =
+      make_ref<Storage>(kCPU, view.buf, view.len == 0 ? 0 : bytes, exported, view.readonly != 0);
+  const Tensor tensor = Tensor::over(std::move(storage), dtype, sizes, strides, 0);
+  return is_instance_of(array, "numpy.ndarray") ? tensor : ops::clone(tensor);
+}
+
+Tensor from_buffer(PyObject* buffer, DType dtype, int64_t count, int64_t offset) {
+  if (PyObject_CheckBuffer(buffer) == 0) {
+    fail<ValueError>("{} does not implement the buffer protocol", type_name(buffer));
+  }
+  const auto exported = make_ref<Exported>(buffer, PyBUF_SIMPLE);
+  const int64_t length = exported->view.len;
+  const int64_t size = size_of(dtype);
+  if (offset < 0 || offset > length ||
+      (count<0 ? (length - offset) % size != 0 : count>(length - offset) / size)) {
+    fail<ValueError>("a buffer of {} bytes does not hold {} elements of {} after offset {}", length,
+                     count < 0 ? "whole" : std::to_string(count), dtype, offset);
+  }
+  if (count < 0) count = (length - offset) / size;
+  auto storage = make_ref<Storage>(kCPU, static_cast<std::byte*>(exported->view.buf) + offset,
+                                   count * size, exported, exported->view.readonly != 0);
+  return Tensor::over(std::move(storage), dtype, {count}, {1}, 0);
+}
+
+}  // namespace rushlight::python

@@ -1,0 +1,16 @@
+#pragma once
+
+// Memory shared with NumPy and other Python objects.
+
+#include "rushlight/python/tensor_object.h"
+
+namespace rushlight::python {
+
+/// Whether `object` is a NumPy array or scalar. NumPy is not imported to find out.
+bool is_numpy(PyObject* object);
+/// Shares the memory of an array, and copies a scalar.
+Tensor from_numpy(PyObject* array);
+/// A flat tensor over the bytes of `buffer`. A negative `count` means all of them.
+Tensor from_buffer(PyObject* buffer, DType dtype, int64_t count = -1, int64_t offset = 0);
+
+}  // namespace rushlight::python

@@ -1,0 +1,210 @@
+#include "rushlight/python/construction.h"
+
+#include <cstring>
+#include <vector>
+
+#include "rushlight/autograd/history.h"
+#include "rushlight/ops/creation/copy.h"
+#include "rushlight/ops/creation/factories.h"
+#include "rushlight/python/arguments.h"
+#include "rushlight/python/buffers.h"
+#include "rushlight/python/storage_object.h"
+#include "rushlight/tensor/promotion.h"
+
+namespace rushlight::python {
+namespace {
+
+/// The elements in row-major order, in host memory that stays put.
+Tensor on_host(const Tensor& tensor) { return ops::contiguous(ops::to(tensor.detached(), kCPU)); }
+
+/// Reads nested sequences of numbers, arrays and tensors.
+class Nest {
+ public:
+  explicit Nest(PyObject* data) { read(data, 0); }
+
+  Tensor build(std::optional<DType> requested) const {
+    const DType dtype = requested.value_or(inferred_.value_or(default_dtype()));
+    Tensor result = Tensor::empty(sizes_, dtype, kCPU);
+    invariant(result.numel() == static_cast<int64_t>(values_.size()), "a nest lost elements");
+    std::byte* to = result.data();
+    for (const Scalar& value : values_) {
+      if (is_integer(dtype)) value.check_fits(dtype);
+      const uint64_t bits = value.bits(dtype);
+      std::memcpy(to, &bits, size_of(dtype));
+      to += size_of(dtype);
+    }
+    return result;
+  }
+
+ private:
+  void read(PyObject* item, size_t depth) {
+    if (is_tensor(item)) {
+      read_block(tensor_of(item), depth);
+    } else if (!PyFloat_CheckExact(item) && !PyLong_CheckExact(item) && is_numpy(item)) {
+      read_block(from_numpy(item), depth);
+    } else if (const std::optional<Scalar> number = as_number(item)) {
+      reach_leaves(depth);
+      meet(default_dtype_of(number->category()));
+      values_.push_back(*number);
+    } else if (PyUnicode_Check(item) && depth > 0) {
+      fail<ValueError>("a tensor cannot hold a 'str'");
+    } else if (PyUnicode_Check(item)) {
+      fail<TypeError>("a tensor cannot be made of a 'str'");
+    } else if (PySequence_Check(item) != 0) {
+      const Items items(item);
+      expect_size(depth, static_cast<int64_t>(items.size()));
+      if (items.size() == 0) reach_leaves(depth + 1);
+      for (PyObject* inner : items) read(inner, depth + 1);
+    } else {
+      fail("Could not infer dtype of {}", type_name(item));
+    }
+  }
+
+  void read_block(const Tensor& block, size_t depth) {
+    // In a list, a tensor of one element counts as a number, whatever its shape.
+    if (block.numel() != 1 || (has_leaves_ && depth < sizes_.size())) {
+      for (const int64_t size : block.sizes()) expect_size(depth++, size);
+    }
+    reach_leaves(depth);
+    meet(block.dtype());
+    const Tensor host = on_host(block);
+    for (int64_t i = 0; i < host.numel(); ++i) {
+      values_.push_back(Scalar::read(host.data() + i * size_of(host.dtype()), host.dtype()));
+    }
+  }
+
+  void expect_size(size_t depth, int64_t size) {
+    if (depth >= kMaxRank) fail<ValueError>("a tensor may have at most {} dimensions", kMaxRank);
+    if (depth == sizes_.size()) {
+      if (has_leaves_) fail<TypeError>("expected a number at dim {}, but got a sequence", depth);
+      sizes_.push_back(size);
+    } else if (sizes_[depth] != size) {
+      fail<ValueError>("expected sequence of length {} at dim {} (got {})", sizes_[depth], depth,
+                       size);
+    }
+  }
+
+  void reach_leaves(size_t depth) {
+    if (depth != sizes_.size())
+      fail<TypeError>("expected a sequence at dim {}, but got a number", depth);
+    has_leaves_ = true;
+  }
+
+  void meet(DType dtype) { inferred_ = inferred_ ? promote_types(*inferred_, dtype) : dtype; }
+
+  Shape sizes_;
+  bool has_leaves_ = false;
+  std::optional<DType> inferred_;
+  std::vector<Scalar> values_;
+};
+
+/// `data` as a tensor that shares its memory, if it has any.
+Tensor shared_tensor(PyObject* data) {
+  if (is_tensor(data)) return tensor_of(data);
+  return is_numpy(data) ? from_numpy(data) : Tensor();
+}
+
+/// A tensor stays on its device unless the program has chosen a default one.
+Device target_device(PyObject* data, std::optional<Device> device) {
+  if (!device && is_tensor(data) && thread_state().default_device.is_cpu()) {
+    return tensor_of(data).device();
+  }
+  return ops::device_of({.device = device});
+}
+
+Tensor new_tensor(PyObject* data, std::optional<DType> dtype, std::optional<Device> device) {
+  const Tensor shared = shared_tensor(data);
+  if (!shared.defined()) return as_tensor(data, dtype, device);
+  return ops::to(shared.detached(), target_device(data, device), dtype, false, true);
+}
+
+Tensor as_array(PyObject* data, std::optional<DType> dtype, std::optional<Device> device,
+                std::optional<bool> copy) {
+  Tensor shared = shared_tensor(data);
+  if (is_storage(data)) {
+    shared = tensor_over(cast<Ref<Storage>>(data), dtype.value_or(default_dtype()));
+  } else if (!shared.defined() && PyObject_CheckBuffer(data) != 0) {
+    shared = from_buffer(data, dtype.value_or(default_dtype()));
+  }
+  if (!shared.defined()) {
+    if (copy == false)
+      fail<ValueError>("asarray: a {} cannot be used without a copy", type_name(data));
+    return as_tensor(data, dtype, device);
+  }
+  // Memory that exists stays where it is: loaders call this under `with torch.device("meta")`.
+  Tensor result = ops::to(shared, device, dtype, false, copy.value_or(false));
+  if (copy == false && !result.is(shared)) {
+    fail<ValueError>("asarray: {} on {} cannot become {} on {} without a copy", shared.dtype(),
+                     shared.device(), result.dtype(), result.device());
+  }
+  return result;
+}
+
+Object element_at(const std::byte* address, DType dtype) {
+  if (dtype != DType::UInt64) return to_python(Scalar::read(address, dtype));
+  return Object::own(PyLong_FromUnsignedLongLong(Scalar::read(address, dtype).to_int()));
+}
+
+Object nested_list(const std::byte*& next, IntList sizes, DType dtype) {
+  if (sizes.empty()) return element_at(std::exchange(next, next + size_of(dtype)), dtype);
+  Object list = Object::own(PyList_New(sizes[0]));
+  for (int64_t i = 0; i < sizes[0]; ++i) {
+    PyList_SET_ITEM(list.get(), i, nested_list(next, sizes.drop_front(), dtype).release());
+  }
+  return list;
+}
+
+const Part kConstruction{
+    Part::kMembers, [](PyObject* module) {
+      using MaybeDType = std::optional<DType>;
+      using MaybeDevice = std::optional<Device>;
+      add_functions(module,
+                    {
+                        function("tensor", "data dtype device requires_grad pin_memory",
+                                 [](PyObject* data, MaybeDType dtype, MaybeDevice device,
+                                    bool requires_grad, bool pinned) {
+                                   if (pinned)
+                                     fail<NotImplementedError>("pinned memory is not supported");
+                                   Tensor result = new_tensor(data, dtype, device);
+                                   autograd::set_requires_grad(result, requires_grad);
+                                   return result;
+                                 }),
+                        function("as_tensor", "data dtype device",
+                                 [](PyObject* data, MaybeDType dtype, MaybeDevice device) {
+                                   return as_tensor(data, dtype, device);
+                                 }),
+                        function("asarray", "obj dtype device copy requires_grad",
+                                 [](PyObject* data, MaybeDType dtype, MaybeDevice device,
+                                    std::optional<bool> copy, std::optional<bool> requires_grad) {
+                                   Tensor result = as_array(data, dtype, device, copy);
+                                   if (requires_grad && *requires_grad != result.requires_grad()) {
+                                     result = result.detached();
+                                     autograd::set_requires_grad(result, *requires_grad);
+                                   }
+                                   return result;
+                                 }),
+                    });
+    }};
+
+}  // namespace
+
+Tensor as_tensor(PyObject* data, std::optional<DType> dtype, std::optional<Device> device) {
+  const Tensor shared = shared_tensor(data);
+  return ops::to(shared.defined() ? shared : Nest(data).build(dtype), target_device(data, device),
+                 dtype);
+}
+
+Object item_of(const Tensor& tensor) {
+  const Scalar value = tensor.item();
+  if (tensor.dtype() != DType::UInt64) return to_python(value);
+  return Object::own(PyLong_FromUnsignedLongLong(value.to_int()));
+}
+
+Object to_list(const Tensor& tensor) {
+  const Tensor host = on_host(tensor);
+  const Pin pin(host.storage());  // Making objects may run finalizers.
+  const std::byte* next = host.data();
+  return nested_list(next, host.sizes(), host.dtype());
+}
+
+}  // namespace rushlight::python

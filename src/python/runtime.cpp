@@ -1,0 +1,59 @@
+// Defaults, threads, devices and memory.
+
+#include "rushlight/base/thread_pool.h"
+#include "rushlight/python/bind.h"
+#include "rushlight/runtime/backend.h"
+
+namespace rushlight::python {
+namespace {
+
+using runtime::resolve;
+
+Object chip_of(Device device) {
+  const runtime::Chip& chip = runtime::backend(resolve(device)).chip();
+  return Object::own(Py_BuildValue("{s:s,s:s,s:l,s:l}", "name", chip.name.c_str(), "architecture",
+                                   chip.architecture.c_str(), "processors", chip.processors,
+                                   "memory_bytes", chip.memory_bytes));
+}
+
+Object memory_statistics(Device device) {
+  const runtime::MemoryStatistics used = runtime::memory_statistics(resolve(device));
+  return Object::own(Py_BuildValue("{s:l,s:l,s:l,s:l}", "allocated", used.allocated, "reserved",
+                                   used.reserved, "peak_allocated", used.peak_allocated,
+                                   "peak_reserved", used.peak_reserved));
+}
+
+void install(PyObject* module) {
+  add_functions(
+      module,
+      {
+          function("get_default_dtype", "", [] { return default_dtype(); }),
+          function("set_default_dtype", "d", [](DType dtype) { set_default_dtype(dtype); }),
+          function("get_default_device", "", [] { return thread_state().default_device; }),
+          function("set_default_device", "",
+                   [](Device device) { thread_state().default_device = device; }),
+          function("get_num_threads", "", [] { return thread_count(); }),
+          function("set_num_threads", "", [](int64_t count) { set_thread_count(count); }),
+          function("device_count", "",
+                   [](std::optional<Device> device) {
+                     return runtime::device_count(device ? device->type : DeviceType::CUDA);
+                   }),
+          function("current_device", "", [] { return resolve({DeviceType::CUDA}).index; }),
+          function("set_device", "", [](Device device) { runtime::set_current_device(device); }),
+          function("is_device_open", "",
+                   [](Device device) { return runtime::is_open(resolve(device)); }),
+          function("synchronize", "",
+                   [](Device device) { runtime::backend(resolve(device)).synchronize(); }),
+          function("chip", "", [](Device device) { return chip_of(device); }),
+          function("empty_cache", "", [](Device device) { runtime::empty_cache(resolve(device)); }),
+          function("memory_statistics", "",
+                   [](Device device) { return memory_statistics(device); }),
+          function("reset_peak_memory", "",
+                   [](Device device) { runtime::reset_peak_memory(resolve(device)); }),
+      });
+}
+
+const Part kRuntime{Part::kMembers, install};
+
+}  // namespace
+}  // namespace rushlight::python
