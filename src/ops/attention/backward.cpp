@@ -1,0 +1,174 @@
+// With weights P, the gradient of the scores is P (dO V' - delta), where delta is each query's dot
+// product of its output and that output's gradient. Both kernels work P out again from the
+// statistics, and neither needs atomics, so results repeat exactly.
+
+#include "rushlight/ops/attention/scores.h"
+#include "rushlight/ops/creation/copy.h"
+
+namespace rushlight::ops {
+namespace {
+
+using ir::Var;
+
+constexpr int64_t kDeltaRows = 32;
+
+void output_deltas(const Array& grad, const Array& output, const Array& deltas, int32_t depth) {
+  const Tile blocks = ir::ceil_div(output.size(2), kDeltaRows);
+  const Tile item = ir::program_id(0).to(ir::i64);
+  const Tile row = item % blocks * kDeltaRows;
+  const Tile head = item / blocks % output.size(1);
+  const Tile batch = item / blocks / output.size(1);
+  const auto load = [&](const Array& array) {
+    return array[batch][head].load({row, 0}, {kDeltaRows, depth}).to(deltas.dtype());
+  };
+  deltas[batch][head].store({row}, ir::sum(load(grad) * load(output), 1));
+}
+
+/// The arrays that both kernels read.
+enum Input : uint8_t { kQuery, kKey, kValue, kMask, kGrad, kStatistics, kDeltas };
+
+/// A block of queries of one head, with the gradient of their output.
+class QueryBlock {
+ public:
+  QueryBlock(List<Array> inputs, const Scores& scores, const Tile& batch, const Tile& head,
+             const Tile& row, AttentionTiling tiling)
+      : q(scores.load(inputs[kQuery][batch][head], row, tiling.queries, tiling.depth)),
+        grad(scores.load(inputs[kGrad][batch][head], row, tiling.queries, tiling.value_depth)),
+        scores_(scores),
+        row_(row),
+        statistics_(inputs[kStatistics][batch][head]),
+        delta_(inputs[kDeltas][batch][head].load({row}, {tiling.queries})) {}
+
+  /// The weights that these queries give to a block of keys, and the gradient of their scores.
+  std::pair<Tile, Tile> meet(const Tile& k, const Tile& v, const Tile& key, bool edge) const {
+    const Tile block = scores_.masked(scores_.products(q, k), row_, key, edge);
+    const Tile weights = scores_.weights(block, statistics_, row_);
+    const Tile slopes = weights * (scores_.products(grad, v) - scores_.per_query(delta_));
+    return {weights.to(q.dtype()), slopes.to(q.dtype())};
+  }
+
+  Tile q;
+  Tile grad;
+
+ private:
+  const Scores& scores_;
+  Tile row_;
+  Array statistics_;
+  Tile delta_;
+};
+
+/// A program takes one block of keys. If it is to add to `query_sums` as well, it takes all those
+/// of its head in turn, so that no other program writes there.
+void key_gradients(List<Array> inputs, const Array& query_sums, const Array& key_grad,
+                   const Array& value_grad, List<Tile> arguments, AttentionTiling tiling) {
+  const Array& key = inputs[kKey];
+  Scores scores(arguments, key.size(2), inputs[kMask], tiling);
+  const Tile group = inputs[kQuery].size(1) / key.size(1);
+  const auto run = [&](const Tile& index, const Tile& first) {
+    const Tile key_head = index % key.size(1);
+    const Tile batch = index / key.size(1);
+    const Tile k = scores.load(key[batch][key_head], first, tiling.keys, tiling.depth);
+    const Tile v =
+        scores.load(inputs[kValue][batch][key_head], first, tiling.keys, tiling.value_depth);
+    Var for_keys = ir::zeros(k.shape(), scores.real());
+    Var for_values = ir::zeros(v.shape(), scores.real());
+    for (const Tile head : ir::steps(key_head * group, (key_head + 1) * group, 1)) {
+      scores.select_head(batch, head);
+      scores.each_query_block(first, inputs[kQuery].size(2), [&](const Tile& row, bool edge) {
+        const QueryBlock queries(inputs, scores, batch, head, row, tiling);
+        const auto [weights, slopes] = queries.meet(k, v, first, edge);
+        for_values = ir::dot(scores.keys_first(weights), queries.grad, for_values);
+        for_keys = ir::dot(scores.keys_first(slopes), queries.q, for_keys);
+        if (!query_sums.base.defined()) return;
+        const Array sums = query_sums[batch][head];
+        const Shape shape = queries.q.shape();
+        const Tile more = ir::dot(scores.queries_first(slopes), k, ir::zeros(shape, scores.real()));
+        sums.store({row, 0}, ir::fma(more, scores.scale(), sums.load({row, 0}, shape)));
+      });
+    }
+    key_grad[batch][key_head].store({first, 0}, for_keys * scores.scale());
+    value_grad[batch][key_head].store({first, 0}, for_values);
+  };
+
+  const Tile item = ir::program_id(0).to(ir::i64);
+  if (query_sums.base.defined()) {
+    for (const Tile first : ir::steps(key.size(2), tiling.keys)) run(item, first);
+  } else {
+    const Tile blocks = ir::ceil_div(key.size(2), tiling.keys);
+    run(item / blocks, item % blocks * tiling.keys);
+  }
+}
+
+void query_gradients(List<Array> inputs, const Array& query_grad, List<Tile> arguments,
+                     AttentionTiling tiling) {
+  const Array& query = inputs[kQuery];
+  Scores scores(arguments, inputs[kKey].size(2), inputs[kMask], tiling);
+  const Tile blocks = ir::ceil_div(query.size(2), tiling.queries);
+  const Tile item = ir::program_id(0).to(ir::i64);
+  const Tile row = (blocks - 1 - item % blocks) * tiling.queries;
+  const Tile head = item / blocks % query.size(1);
+  const Tile batch = item / blocks / query.size(1);
+  const Tile key_head = head / (query.size(1) / inputs[kKey].size(1));
+  scores.select_head(batch, head);
+
+  const QueryBlock queries(inputs, scores, batch, head, row, tiling);
+  Var sums = ir::zeros(queries.q.shape(), scores.real());
+  scores.each_key_block(row, [&](const Tile& first, bool edge) {
+    const Tile k = scores.load(inputs[kKey][batch][key_head], first, tiling.keys, tiling.depth);
+    const Tile v =
+        scores.load(inputs[kValue][batch][key_head], first, tiling.keys, tiling.value_depth);
+    sums = ir::dot(scores.queries_first(queries.meet(k, v, first, edge).second), k, sums);
+  });
+  query_grad[batch][head].store({row, 0}, sums * scores.scale());
+}
+
+const Kernel kOutputDeltas{"attention_deltas", output_deltas};
+const Kernel kKeyGradients{"attention_key_gradients", key_gradients};
+const Kernel kQueryGradients{"attention_query_gradients", query_gradients};
+
+constexpr AttentionTiling kOnCpu{.queries = 64, .keys = 64};
+constexpr AttentionTiling kKeysOnGpu{
+    .queries = 32, .keys = 128, .flipped = true, .simt = true, .warps = 8};
+constexpr AttentionTiling kQueriesOnGpu{.queries = 128, .keys = 32, .simt = true, .warps = 8};
+
+}  // namespace
+
+Tensors flash_attention_backward(const Attention& attention, const Tensor& grad,
+                                 const Tensor& output, const Tensor& statistics) {
+  const Tensor& query = attention.query;
+  const Tensor& key = attention.key;
+  const Device device = query.device();
+  const bool simt = chip(device).simt;
+  const AttentionTiling for_keys = fit_tiling(attention, simt ? kKeysOnGpu : kOnCpu);
+  const int64_t heads = query.size(0) * query.size(1);
+  const int64_t key_heads = key.size(0) * key.size(1);
+
+  const Tensor rows_of_grad = grad.stride(3) == 1 ? grad : contiguous(grad);
+  const Tensor deltas = Tensor::empty(query.sizes().first(3), statistics.dtype(), device);
+  kOutputDeltas.launch({heads * ceil_div(query.size(2), kDeltaRows)}, rows_of_grad, output, deltas,
+                       for_keys.value_depth);
+
+  const Strided inputs[] = {query,        key,        attention.value, expanded_mask(attention),
+                            rows_of_grad, statistics, deltas};
+  const List<Strided> input_list(inputs, std::size(inputs));
+  const SmallVector<Argument, 2> arguments = score_arguments(attention);
+  const Tensor key_grad = empty_heads_like(key, key.size(3), key.dtype());
+  const Tensor value_grad = empty_heads_like(attention.value, attention.value.size(3), key.dtype());
+
+  // One pass does five products for each block where two do seven, but shares out only whole heads.
+  if (!simt && 7 * key_heads >= 5 * round_up(key_heads, parallelism(device))) {
+    const Tensor sums = empty_heads_like(query, query.size(3), statistics.dtype());
+    fill.in_place(sums, 0);
+    kKeyGradients.launch({key_heads}, input_list, sums, key_grad, value_grad, arguments, for_keys);
+    return {to_dtype(sums, query.dtype()), key_grad, value_grad};
+  }
+  kKeyGradients.launch({key_heads * ceil_div(key.size(2), for_keys.keys)}, input_list, Tensor(),
+                       key_grad, value_grad, arguments, for_keys);
+  const AttentionTiling for_queries = fit_tiling(attention, simt ? kQueriesOnGpu : kOnCpu);
+  const Tensor query_grad = empty_heads_like(query, query.size(3), query.dtype());
+  kQueryGradients.launch({heads * ceil_div(query.size(2), for_queries.queries)}, input_list,
+                         query_grad, arguments, for_queries);
+  return {query_grad, key_grad, value_grad};
+}
+
+}  // namespace rushlight::ops
