@@ -1,0 +1,87 @@
+"""A small, fast drop-in for PyTorch.
+
+This file loads the extension and little else: whatever can wait for its first use does.
+"""
+
+from __future__ import annotations
+
+from math import e as e
+from math import inf as inf
+from math import nan as nan
+from math import pi as pi
+
+from rushlight import _C, _lazy, _tensor
+from rushlight._C import Size as Size
+from rushlight._C import Tensor as Tensor
+from rushlight._C import UntypedStorage as UntypedStorage
+from rushlight._C import device as device
+from rushlight._C import dtype as dtype
+from rushlight._C import layout as layout
+from rushlight._C import memory_format as memory_format
+from rushlight._defaults import get_default_device as get_default_device
+from rushlight._defaults import set_default_device as set_default_device
+from rushlight.torch_version import __version__ as __version__
+
+newaxis = None
+
+_FROM_EXTENSION = """
+    tensor as_tensor asarray from_numpy frombuffer
+    strided contiguous_format preserve_format channels_last channels_last_3d
+    is_grad_enabled is_inference_mode_enabled get_default_dtype set_default_dtype
+    get_num_threads set_num_threads OutOfMemoryError
+    numel is_floating_point is_complex promote_types can_cast result_type
+    sparse_coo sparse_csr sparse_csc sparse_bsr sparse_bsc jagged
+"""
+_DTYPE_ALIASES = {
+    "float": "float32", "double": "float64", "half": "float16",
+    "long": "int64", "int": "int32", "short": "int16",
+    "cfloat": "complex64", "cdouble": "complex128", "chalf": "complex32",
+}  # fmt: skip
+
+_tensor.complete_types()
+globals().update({name: getattr(_C, name) for name in _FROM_EXTENSION.split()})
+globals().update({alias: _C.dtypes[name] for alias, name in _DTYPE_ALIASES.items()})
+globals().update(_C.dtypes | _C.functions)
+
+__getattr__, __dir__ = _lazy.lazy_attributes(
+    __name__,
+    """
+    _dynamo _subclasses _utils accelerator amp autograd backends compiler cpu cuda distributed
+    distributions functional fx jit library linalg mps nn optim overrides random serialization
+    special storage testing types utils version xpu
+    """,
+    {
+        "_checks": """
+            is_tensor is_storage typename _assert _check _check_with _check_tensor_all
+            _check_tensor_all_with
+        """,
+        "_legacy_types": """
+            BFloat16Tensor BoolTensor ByteTensor CharTensor DoubleTensor FloatTensor HalfTensor
+            IntTensor LongTensor ShortTensor
+        """,
+        "_limits": "finfo iinfo",
+        "_missing": """
+            SymBool SymFloat SymInt vmap float4_e2m1fn_x2 float8_e4m3fnuz float8_e5m2fnuz
+            float8_e8m0fnu
+        """,
+        "_ops": "ops",
+        "_policies": """
+            get_float32_matmul_precision set_float32_matmul_precision use_deterministic_algorithms
+            are_deterministic_algorithms_enabled
+        """,
+        "_tensor_str": "set_printoptions",
+        "amp": "autocast get_autocast_dtype is_autocast_enabled",
+        "autograd.grad_mode": "enable_grad inference_mode no_grad set_grad_enabled",
+        "compiler": "compile",
+        "functional": "broadcast_shapes",
+        "random": """
+            Generator default_generator get_rng_state initial_seed manual_seed seed set_rng_state
+        """,
+        "serialization": "load save",
+        "storage": """
+            TypedStorage BFloat16Storage BoolStorage ByteStorage CharStorage ComplexDoubleStorage
+            ComplexFloatStorage DoubleStorage FloatStorage HalfStorage IntStorage LongStorage
+            ShortStorage
+        """,
+    },
+)

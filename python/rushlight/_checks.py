@@ -1,0 +1,52 @@
+"""Questions about objects, and assertions that models make."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeGuard
+
+from rushlight._C import Tensor, UntypedStorage
+
+Message = Callable[[], str] | None
+
+
+def is_tensor(obj: object, /) -> TypeGuard[Tensor]:
+    return isinstance(obj, Tensor)
+
+
+def is_storage(obj: object, /) -> bool:
+    from rushlight.storage import TypedStorage
+
+    return isinstance(obj, (UntypedStorage, TypedStorage))
+
+
+def typename(obj: object, /) -> str:
+    if isinstance(obj, Tensor):
+        return obj.type()
+    name = getattr(obj, "__qualname__", type(obj).__qualname__)
+    module = getattr(obj, "__module__", None) or "builtins"
+    return name if module == "builtins" else f"{module}.{name}"
+
+
+def _assert(condition: object, message: str) -> None:
+    if not condition:
+        raise AssertionError(message)
+
+
+def _check_with(error_type: type[Exception], cond: bool, message: Message = None) -> None:
+    if not cond:
+        raise error_type(message() if message else "a condition that was checked is false")
+
+
+def _check(cond: bool, message: Message = None) -> None:
+    _check_with(RuntimeError, cond, message)
+
+
+def _check_tensor_all_with(
+    error_type: type[Exception], cond: Tensor, message: Message = None
+) -> None:
+    _check_with(error_type, bool(cond.all()), message)
+
+
+def _check_tensor_all(cond: Tensor, message: Message = None) -> None:
+    _check_tensor_all_with(RuntimeError, cond, message)

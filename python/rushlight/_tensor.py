@@ -1,0 +1,213 @@
+"""The methods of `Tensor` that are naturally Python."""
+
+from __future__ import annotations
+
+from rushlight import _C
+from rushlight._C import Tensor
+from rushlight._conversion import cuda_device
+from rushlight._defaults import DeviceMethods
+from rushlight._storage_methods import StorageMethods
+from rushlight._unsupported import refuse
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator, Sequence
+    from typing import Any
+
+    _Tensor = Tensor
+else:
+    _Tensor = object
+
+_CASTS = {
+    "float": "float32", "double": "float64", "half": "float16", "bfloat16": "bfloat16",
+    "long": "int64", "int": "int32", "short": "int16", "char": "int8", "byte": "uint8",
+    "bool": "bool", "cfloat": "complex64", "cdouble": "complex128", "chalf": "complex32",
+}  # fmt: skip
+
+
+def _cast_to(dtype: _C.dtype) -> Callable[..., Tensor]:
+    def cast(self: Tensor, memory_format: _C.memory_format | None = None) -> Tensor:
+        if memory_format is None:
+            return self.to(dtype)
+        return self.to(dtype, memory_format=memory_format)
+
+    return cast
+
+
+def _rebuild_from_type_v2(
+    rebuild: Callable[..., Tensor], kind: type[Tensor], args: tuple[Any, ...], state: Any
+) -> Tensor:
+    """Stored files name this function."""
+    tensor = rebuild(*args)
+    if type(tensor) is not kind:
+        tensor = Tensor._make_subclass(kind, tensor, tensor.requires_grad)
+    if hasattr(kind, "__setstate__"):
+        tensor.__setstate__(state)
+    else:
+        for attributes in state if isinstance(state, tuple) else (state,):
+            for name, value in (attributes or {}).items():
+                setattr(tensor, name, value)
+    return tensor
+
+
+class TensorMethods(_Tensor):
+    __array_priority__ = 1000  # So that `array * tensor` is ours to answer.
+
+    is_sparse = is_sparse_csr = is_nested = is_quantized = is_mkldnn = False
+    is_mps = is_xla = is_xpu = False
+
+    @classmethod
+    def __torch_function__(
+        cls, func: Any, types: Sequence[type], args: Any = (), kwargs: Any = None
+    ) -> Any:
+        """Unless a subclass says otherwise, ops on it give that subclass."""
+        from rushlight.overrides import _as_subclass
+
+        if not all(issubclass(cls, other) for other in types):
+            return NotImplemented
+        return _as_subclass(_C._disabled_torch_function_impl(func, types, args, kwargs), cls)
+
+    def backward(
+        self,
+        gradient: Tensor | None = None,
+        retain_graph: bool | None = None,
+        create_graph: bool = False,
+        inputs: Tensor | Sequence[Tensor] | None = None,
+    ) -> None:
+        """Adds the gradient of this tensor to the `grad` of each leaf that it depends on."""
+        if inputs is None:
+            keep = create_graph if retain_graph is None else retain_graph
+            _C.run_backward((self,), (gradient,), keep, create_graph, (), True)
+        else:
+            from rushlight.autograd import backward
+
+            backward(self, gradient, retain_graph, create_graph, inputs=inputs)
+
+    # Devices, types and new tensors
+
+    def cpu(self, memory_format: _C.memory_format | None = None) -> Tensor:
+        return self.to("cpu", memory_format=memory_format)
+
+    def cuda(
+        self,
+        device: Any = None,
+        non_blocking: bool = False,
+        memory_format: _C.memory_format | None = None,
+    ) -> Tensor:
+        target = self.device if device is None and self.is_cuda else cuda_device(device)
+        return self.to(target, non_blocking=non_blocking, memory_format=memory_format)
+
+    def type(self, dtype: Any = None, non_blocking: bool = False) -> Any:
+        """The name of the tensor's legacy type or, given one or a dtype, a conversion to it."""
+        if isinstance(dtype, _C.dtype):
+            return self.to(dtype)
+        from rushlight import _legacy_types
+
+        if dtype is None:
+            return _legacy_types.type_name(self.dtype, self.device.type)
+        return _legacy_types.convert(self, dtype, non_blocking)
+
+    def new(self, *args: Any, device: Any = None) -> Tensor:
+        from rushlight._legacy_types import construct
+
+        return construct(self.dtype, self.device if device is None else device, args)
+
+    def new_tensor(
+        self,
+        data: Any,
+        dtype: _C.dtype | None = None,
+        device: Any = None,
+        requires_grad: bool = False,
+    ) -> Tensor:
+        device = self.device if device is None else device
+        return _C.tensor(data, dtype or self.dtype, device, requires_grad)
+
+    def storage(self) -> Any:
+        from rushlight.storage import TypedStorage
+
+        return TypedStorage(wrap_storage=self.untyped_storage(), dtype=self.dtype)
+
+    def is_pinned(self) -> bool:
+        return False
+
+    def is_shared(self) -> bool:
+        return self.is_cuda
+
+    def pin_memory(self) -> Tensor:
+        refuse("Tensor.pin_memory")
+
+    def share_memory_(self) -> Tensor:
+        refuse("Tensor.share_memory_")
+
+    # Python's protocols
+
+    def __repr__(self) -> str:
+        from rushlight._tensor_str import _str
+
+        return _str(self)
+
+    def __format__(self, format_spec: str) -> str:
+        if self.ndim == 0 and not self.is_meta:
+            return format(self.item(), format_spec)
+        return object.__format__(self, format_spec)
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
+    def __iter__(self) -> Iterator[Tensor]:
+        if self.ndim == 0:
+            raise TypeError("iteration over a 0-d tensor")
+        return iter(self.unbind(0))
+
+    def __reversed__(self) -> Tensor:
+        return self.flip(0) if self.ndim else self
+
+    def __contains__(self, element: object) -> bool:
+        if not isinstance(element, (Tensor, int, float, complex)):
+            raise RuntimeError(f"a tensor cannot contain a {element.__class__.__name__}")
+        return self.eq(element).any().item()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        array = self.numpy()
+        if copy is False and dtype is not None and array.dtype != dtype:
+            raise ValueError(f"a tensor of {self.dtype} cannot become {dtype} without a copy")
+        return array.astype(array.dtype if dtype is None else dtype, copy=bool(copy))
+
+    def __array_wrap__(self, array: Any, context: object = None, scalar: bool = False) -> Tensor:
+        return _C.from_numpy(array.astype("uint8") if array.dtype.kind == "b" else array)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
+        """Tensors that share memory give copies that do."""
+        from copy import deepcopy
+
+        if not self.is_leaf:
+            raise RuntimeError("only a leaf of the graph can be deep-copied; detach it first")
+        storage = deepcopy(self.untyped_storage(), memo)
+        data = self.data.set_(storage, self.storage_offset(), self.shape, self.stride())
+        memo[id(self)] = twin = Tensor._make_subclass(self.__class__, data, self.requires_grad)
+        twin.grad = deepcopy(self.grad, memo)
+        vars(twin).update(deepcopy(vars(self), memo))
+        return twin
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        from rushlight._utils import reduce_tensor
+
+        rebuild, args = reduce_tensor(self)
+        state = self.__getstate__()
+        if self.__class__ is Tensor and not state:
+            return rebuild, args
+        return _rebuild_from_type_v2, (rebuild, self.__class__, args, state or {})
+
+
+def complete_types() -> None:
+    """Gives the extension's types their Python methods."""
+    for kind, methods in [
+        (Tensor, TensorMethods),
+        (_C.UntypedStorage, StorageMethods),
+        (_C.device, DeviceMethods),
+    ]:
+        for name, member in vars(methods).items():
+            if name not in ("__module__", "__doc__", "__dict__", "__weakref__"):
+                setattr(kind, name, member)
+    for name, dtype in _CASTS.items():
+        setattr(Tensor, name, _cast_to(_C.dtypes[dtype]))

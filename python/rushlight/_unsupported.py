@@ -1,0 +1,31 @@
+"""Names that exist only so that an import, an annotation or an `isinstance` test succeeds."""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, NoReturn
+
+
+def refuse(what: str) -> NoReturn:
+    """Raises the error for a feature of PyTorch that we lack."""
+    raise NotImplementedError(f"{what} is not supported by rushlight")
+
+
+def unsupported(name: str, base: type = object) -> Any:
+    """A class that stands for the class or function `torch.<name>` and raises when it is called.
+
+    It can be subclassed at import time, but has no instances, nor have its subclasses.
+    """
+
+    def __new__(cls: type, *args: object, **kwargs: object) -> NoReturn:
+        refuse(f"torch.{name}")
+
+    module, _, short_name = f"rushlight.{name}".rpartition(".")
+    members = {
+        "__new__": __new__,
+        "__class_getitem__": classmethod(lambda cls, _: cls),
+        "__module__": module,
+        "__doc__": "Not supported: raises NotImplementedError when called.",
+    }
+    return type(short_name, (base,), members)

@@ -1,0 +1,82 @@
+"""The functions by which PyTorch's pickles rebuild tensors. Stored files name them."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from rushlight import _C
+from rushlight._C import Tensor, UntypedStorage
+from rushlight.storage import STORAGE_CLASSES, TypedStorage
+
+
+def reduce_tensor(tensor: Tensor) -> tuple[Callable[..., Tensor], tuple[Any, ...]]:
+    """The function and the arguments that rebuild the values of `tensor`."""
+    geometry = (tuple(tensor.shape), tensor.stride(), tensor.requires_grad)
+    if tensor.is_meta:
+        return _rebuild_meta_tensor_no_storage, (tensor.dtype, *geometry)
+    view = (tensor.storage_offset(), *geometry, OrderedDict[int, Any]())
+    if tensor.dtype in STORAGE_CLASSES:
+        return _rebuild_tensor_v2, (tensor.storage(), *view)
+    return _rebuild_tensor_v3, (tensor.untyped_storage(), *view, tensor.dtype)
+
+
+def _rebuild_tensor_v3(
+    storage: TypedStorage | UntypedStorage,
+    storage_offset: int,
+    size: Sequence[int],
+    stride: Sequence[int],
+    requires_grad: bool,
+    backward_hooks: object,
+    dtype: _C.dtype,
+    metadata: dict[str, bool] | None = None,
+) -> Tensor:
+    memory = storage.untyped()
+    last = storage_offset + sum((count - 1) * step for count, step in zip(size, stride))
+    if all(size) and (last + 1) * dtype.itemsize > memory.nbytes():
+        raise RuntimeError(f"a tensor of shape {list(size)} overruns its {memory.nbytes()} bytes")
+    tensor = _C.functions["empty"](0, dtype=dtype, device=memory.device)
+    tensor.set_(memory, storage_offset, size, stride)
+    # PyTorch may store a tensor with a pending negation or conjugation.
+    pending = metadata or {}
+    tensor = -tensor if pending.get("neg") else tensor
+    tensor = tensor.conj() if pending.get("conj") else tensor
+    return tensor.requires_grad_(requires_grad)
+
+
+def _rebuild_tensor_v2(
+    storage: TypedStorage,
+    storage_offset: int,
+    size: Sequence[int],
+    stride: Sequence[int],
+    requires_grad: bool = False,
+    backward_hooks: object = None,
+    metadata: dict[str, bool] | None = None,
+) -> Tensor:
+    view = (storage, storage_offset, size, stride)
+    return _rebuild_tensor_v3(*view, requires_grad, backward_hooks, storage.dtype, metadata)
+
+
+_rebuild_tensor = _rebuild_tensor_v2
+
+
+def _rebuild_meta_tensor_no_storage(
+    dtype: _C.dtype, size: Sequence[int], stride: Sequence[int], requires_grad: bool
+) -> Tensor:
+    tensor = _C.functions["empty_strided"](size, stride, dtype=dtype, device="meta")
+    return tensor.requires_grad_(requires_grad)
+
+
+def _rebuild_parameter(data: Tensor, requires_grad: bool, backward_hooks: object) -> Tensor:
+    from rushlight.nn.parameter import Parameter
+
+    return Parameter(data, requires_grad)
+
+
+def _rebuild_parameter_with_state(
+    data: Tensor, requires_grad: bool, backward_hooks: object, state: dict[str, Any]
+) -> Tensor:
+    parameter = _rebuild_parameter(data, requires_grad, backward_hooks)
+    vars(parameter).update(state)
+    return parameter

@@ -1,0 +1,94 @@
+"""Gradients by the backward pass."""
+
+from __future__ import annotations
+
+from rushlight import _C
+from rushlight._C import Tensor
+from rushlight._lazy import lazy_attributes
+from rushlight._unsupported import refuse
+from rushlight.autograd.function import Function as Function
+from rushlight.autograd.grad_mode import enable_grad as enable_grad
+from rushlight.autograd.grad_mode import inference_mode as inference_mode
+from rushlight.autograd.grad_mode import no_grad as no_grad
+from rushlight.autograd.grad_mode import set_grad_enabled as set_grad_enabled
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from typing import Any
+
+    Tensors = Tensor | Iterable[Tensor]
+    Gradients = Tensor | Iterable[Tensor | None] | None
+
+__getattr__, __dir__ = lazy_attributes(__name__, "graph")
+
+
+def _as_tuple(tensors: Any) -> tuple[Any, ...]:
+    return (tensors,) if isinstance(tensors, Tensor) else tuple(tensors)
+
+
+def _run(
+    outputs: Tensors,
+    seeds: Gradients,
+    retain_graph: bool | None,
+    create_graph: bool,
+    inputs: tuple[Tensor, ...] | None,
+    accumulate: bool,
+) -> tuple[Tensor | None, ...]:
+    roots = _as_tuple(outputs)
+    given = (None,) * len(roots) if seeds is None else _as_tuple(seeds)
+    if len(given) != len(roots):
+        raise RuntimeError(f"got {len(given)} gradients for {len(roots)} tensors")
+    if inputs is not None and not inputs:
+        raise RuntimeError("`inputs` cannot be empty")
+    keep = create_graph if retain_graph is None else retain_graph
+    return _C.run_backward(roots, given, keep, create_graph, inputs or (), accumulate)
+
+
+def backward(
+    tensors: Tensors,
+    grad_tensors: Gradients = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    *,
+    inputs: Tensors | None = None,
+) -> None:
+    """Adds the gradients of `tensors` to the `grad` of every leaf, or of `inputs` alone."""
+    wanted = None if inputs is None else _as_tuple(inputs)
+    _run(tensors, grad_tensors, retain_graph, create_graph, wanted, accumulate=True)
+
+
+def grad(
+    outputs: Tensors,
+    inputs: Tensors,
+    grad_outputs: Gradients = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    only_inputs: bool = True,
+    allow_unused: bool | None = None,
+    is_grads_batched: bool = False,
+    materialize_grads: bool = False,
+) -> tuple[Any, ...]:
+    """The gradients of `outputs` with respect to `inputs`. No `grad` is changed.
+
+    An input that the outputs do not depend on is an error; it gets None with `allow_unused`, and
+    zeros with `materialize_grads`.
+    """
+    if is_grads_batched:
+        refuse("autograd.grad with is_grads_batched")
+    if materialize_grads and allow_unused is False:
+        raise ValueError("materialize_grads needs allow_unused, which is False")
+    wanted = _as_tuple(inputs)
+    results = list(_run(outputs, grad_outputs, retain_graph, create_graph, wanted, False))
+    for index, result in enumerate(results):
+        if result is None and materialize_grads:
+            zeros = _C.functions["zeros_like"](wanted[index])
+            results[index] = zeros.requires_grad_(create_graph)
+        elif result is None and not allow_unused:
+            raise RuntimeError(f"input {index} was not used in the graph; pass allow_unused=True")
+    return tuple(results)
+
+
+def Variable(data: Tensor, requires_grad: bool = False) -> Tensor:
+    """The old way to make a leaf."""
+    return data.detach().requires_grad_(requires_grad)

@@ -1,0 +1,5 @@
+"""oneDNN is never used."""
+
+
+def is_available() -> bool:
+    return False

@@ -1,0 +1,1 @@
+"""What code that may be traced asks about sizes."""

@@ -1,0 +1,163 @@
+"""Operators that users define in Python. They appear under `torch.ops`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+from rushlight import Tensor, _ops, is_grad_enabled, no_grad
+from rushlight._unsupported import refuse, unsupported
+from rushlight.autograd.function import Function
+from rushlight.utils._pytree import tree_leaves
+
+Kernel = Callable[..., Any]
+DeviceTypes = str | Iterable[str] | None
+
+Library = unsupported("library.Library")
+define = unsupported("library.define")
+impl = unsupported("library.impl")
+opcheck = unsupported("library.opcheck")
+triton_op = unsupported("library.triton_op")
+
+
+class _Recorded(Function):
+    """A call of a custom operator, as a step of the backward graph."""
+
+    @staticmethod
+    def forward(ctx: Any, operator: CustomOpDef, keywords: dict[str, Any], *args: Any) -> Any:
+        output = operator._run(args, keywords)
+        ctx._operator, needs = operator, ctx.needs_input_grad
+        ctx.needs_input_grad = needs[2:]
+        if operator._setup_context is not None:
+            extra = {"keyword_only_inputs": keywords} if keywords else {}
+            operator._setup_context(ctx=ctx, inputs=args, output=output, **extra)
+        return output
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> tuple[Any, ...]:
+        operator = ctx._operator
+        if operator._backward is None:
+            raise RuntimeError(f"{operator._qualname} has no derivative; use register_autograd")
+        result = operator._backward(ctx, *gradients)
+        return None, None, *(result if isinstance(result, tuple) else (result,))
+
+
+class CustomOpDef:
+    """An operator with a kernel for each kind of device. Autograd does not look inside it."""
+
+    def __init__(self, name: str, prototype: Kernel) -> None:
+        from inspect import signature
+
+        self._qualname, self._signature = name, signature(prototype)
+        self._kernels: dict[str | None, Kernel] = {}
+        self._backward: Kernel | None = None
+        self._setup_context: Kernel | None = None
+        self.default = self
+
+    def __repr__(self) -> str:
+        return f"<CustomOpDef({self._qualname})>"
+
+    def register_kernel(self, device_types: DeviceTypes, fn: Kernel | None = None, /) -> Any:
+        """With None for `device_types`, `fn` serves every device that holds data."""
+        if fn is None:
+            return partial(self.register_kernel, device_types)
+        if device_types is None or isinstance(device_types, str):
+            self._kernels[device_types] = fn
+        else:
+            self._kernels |= dict.fromkeys(device_types, fn)
+        return fn
+
+    def register_fake(self, fn: Kernel, /) -> Kernel:
+        """`fn` gives the shape of the result for tensors on the meta device."""
+        return self.register_kernel("meta", fn)
+
+    def register_autograd(
+        self, backward: Kernel, /, *, setup_context: Kernel | None = None
+    ) -> None:
+        self._backward, self._setup_context = backward, setup_context
+
+    def _run(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        kinds = {x.device.type for x in tree_leaves(args) if isinstance(x, Tensor)} - {"cpu"}
+        kind = "meta" if "meta" in kinds else next(iter(kinds), "cpu")
+        kernel = self._kernels.get(kind) or (None if kind == "meta" else self._kernels.get(None))
+        if kernel is None:
+            raise NotImplementedError(f"{self._qualname} has no kernel for the {kind} device")
+        with no_grad():
+            return kernel(*args, **keywords)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        bound = self._signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        inputs = tree_leaves((bound.args, bound.kwargs)) if is_grad_enabled() else []
+        tracked = [x for x in inputs if isinstance(x, Tensor) and x.requires_grad]
+        if not tracked:
+            return self._run(bound.args, bound.kwargs)
+        if not set(map(id, tracked)) <= set(map(id, bound.args)):
+            refuse(f"a gradient for a list or keyword-only argument of {self._qualname}")
+        return _Recorded.apply(self, bound.kwargs, *bound.args)
+
+
+def _split(name: str) -> tuple[str, str]:
+    namespace, _, short_name = name.partition("::")
+    if not namespace or not short_name or "::" in short_name:
+        raise ValueError(f"an operator is named 'namespace::name', not {name!r}")
+    return namespace, short_name
+
+
+def _find(op: str | CustomOpDef) -> CustomOpDef | None:
+    if isinstance(op, CustomOpDef):
+        return op
+    namespace, name = _split(op)
+    found = _ops.registry.get(namespace, {}).get(name)
+    if found is not None and not isinstance(found, CustomOpDef):
+        refuse(f"changing the built-in operator {op}")
+    return found
+
+
+def _existing(op: str | CustomOpDef) -> CustomOpDef:
+    if (found := _find(op)) is None:
+        raise RuntimeError(f"there is no operator {op}")
+    return found
+
+
+def custom_op(
+    name: str,
+    fn: Kernel | None = None,
+    /,
+    *,
+    mutates_args: str | Iterable[str],
+    device_types: DeviceTypes = None,
+    schema: str | None = None,
+    tags: object = None,
+) -> Any:
+    """Defines an operator with the signature of `fn`. Without `fn` it is a decorator."""
+    if fn is None:
+        return partial(custom_op, name, mutates_args=mutates_args, device_types=device_types)
+    _find(name)
+    namespace, short_name = _split(name)
+    operator = CustomOpDef(name, fn)
+    operator.register_kernel(device_types, fn)
+    _ops.registry.setdefault(namespace, {})[short_name] = operator
+    return operator
+
+
+def register_kernel(
+    op: str | CustomOpDef, device_types: DeviceTypes, func: Kernel | None = None, /
+) -> Any:
+    return _existing(op).register_kernel(device_types, func)
+
+
+def register_fake(op: str | CustomOpDef, func: Kernel | None = None, /, **options: Any) -> Any:
+    """`op` need not exist: libraries register these even when their extension did not load."""
+    if func is None:
+        return partial(register_fake, op)
+    if (found := _find(op)) is not None:
+        found.register_fake(func)
+    return func
+
+
+def register_autograd(
+    op: str | CustomOpDef, backward: Kernel, /, *, setup_context: Kernel | None = None
+) -> None:
+    _existing(op).register_autograd(backward, setup_context=setup_context)

@@ -1,0 +1,115 @@
+"""Normalisation of each channel over a batch."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import rushlight
+from rushlight import Tensor
+from rushlight._unsupported import unsupported
+from rushlight.nn import functional as F
+from rushlight.nn.modules._layer import add_parameter, reset_to_identity, settings
+from rushlight.nn.modules.module import Module
+
+__all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "SyncBatchNorm"]
+
+
+class _BatchNorm(Module):
+    """Uses the batch's statistics in training, and their running averages afterwards.
+
+    A `momentum` of None weighs all batches equally.
+    """
+
+    _version = 2
+    _input_ranks: tuple[int, ...]
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        device: Any = None,
+        dtype: Any = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        super().__init__()
+        self.num_features, self.eps, self.momentum = num_features, eps, momentum
+        self.affine, self.track_running_stats = affine, track_running_stats
+        channels = (num_features,)
+        add_parameter(self, "weight", affine, channels, device, dtype)
+        add_parameter(self, "bias", affine and bias, channels, device, dtype)
+        for name, shape, kind in [
+            ("running_mean", channels, dtype),
+            ("running_var", channels, dtype),
+            ("num_batches_tracked", (), rushlight.int64),
+        ]:
+            statistic = rushlight.zeros(shape, device=device, dtype=kind)
+            self.register_buffer(name, statistic if track_running_stats else None)
+        self.reset_parameters()
+
+    def reset_running_stats(self) -> None:
+        if self.track_running_stats:
+            self.num_batches_tracked.zero_()
+            self.running_mean.zero_()
+            self.running_var.fill_(1)
+
+    def reset_parameters(self) -> None:
+        self.reset_running_stats()
+        reset_to_identity(self)
+
+    def _check_input_dim(self, input: Tensor) -> None:
+        if input.ndim not in self._input_ranks:
+            ranks = " or ".join(map(str, self._input_ranks))
+            raise ValueError(
+                f"{self._get_name()} takes {ranks} dimensions, but got {list(input.shape)}"
+            )
+
+    def forward(self, input: Tensor) -> Tensor:
+        self._check_input_dim(input)
+        mean, variance, share = self.running_mean, self.running_var, self.momentum
+        if self.training and not self.track_running_stats:
+            mean = variance = None
+        elif self.training and self.num_batches_tracked is not None:
+            batches = self.num_batches_tracked.add_(1)
+            share = 1 / batches.item() if share is None else share
+        from_batch = self.training or (mean is None and variance is None)
+        return F.batch_norm(
+            input, mean, variance, self.weight, self.bias, from_batch, share or 0.0, self.eps
+        )
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        # Version 1, and any state dict that has lost its metadata, may lack the count.
+        if self.track_running_stats and (local_metadata.get("version") or 1) < 2:
+            count = self.num_batches_tracked
+            count = rushlight.tensor(0) if count.is_meta else count
+            state_dict.setdefault(f"{prefix}num_batches_tracked", count)
+        super()._load_from_state_dict(state_dict, prefix, local_metadata, *args, **kwargs)
+
+    def extra_repr(self) -> str:
+        options = f"{settings(self, 'eps momentum affine')}, bias={self.bias is not None}"
+        return f"{self.num_features}, {options}, {settings(self, 'track_running_stats')}"
+
+
+class BatchNorm1d(_BatchNorm):
+    _input_ranks = (2, 3)
+
+
+class BatchNorm2d(_BatchNorm):
+    _input_ranks = (4,)
+
+
+class BatchNorm3d(_BatchNorm):
+    _input_ranks = (5,)
+
+
+SyncBatchNorm = unsupported("nn.SyncBatchNorm", _BatchNorm)

@@ -1,0 +1,18 @@
+"""Measures of likeness."""
+
+from __future__ import annotations
+
+from rushlight import Tensor
+from rushlight.nn import functional as F
+from rushlight.nn.modules.module import Module
+
+__all__ = ["CosineSimilarity"]
+
+
+class CosineSimilarity(Module):
+    def __init__(self, dim: int = 1, eps: float = 1e-8) -> None:
+        super().__init__()
+        self.dim, self.eps = dim, eps
+
+    def forward(self, x1: Tensor, x2: Tensor) -> Tensor:
+        return F.cosine_similarity(x1, x2, self.dim, self.eps)

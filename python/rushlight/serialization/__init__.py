@@ -1,0 +1,8 @@
+"""`torch.save` and `torch.load`, in PyTorch's own format."""
+
+from rushlight.serialization._allowed import add_safe_globals as add_safe_globals
+from rushlight.serialization._allowed import clear_safe_globals as clear_safe_globals
+from rushlight.serialization._allowed import get_safe_globals as get_safe_globals
+from rushlight.serialization._allowed import safe_globals as safe_globals
+from rushlight.serialization._load import load as load
+from rushlight.serialization._save import save as save

@@ -1,0 +1,123 @@
+"""Writing a checkpoint."""
+
+from __future__ import annotations
+
+import io
+import os
+import pickle
+import stat
+import struct
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import IO, Any
+
+from rushlight import _C
+from rushlight._C import UntypedStorage
+from rushlight._unsupported import refuse
+from rushlight.serialization._format import LOCAL_HEADER_BYTES, bytes_of, renamed
+from rushlight.storage import STORAGE_CLASSES, TypedStorage
+from rushlight.types import FileLike
+
+_ALIGNMENT = 64  # Of each entry's data, so that a mapped file gives aligned tensors.
+_ZIP64_FIELD_BYTES = 20
+_CONSTANT_TYPES = (_C.dtype, _C.memory_format)
+_EXTENSION_TYPES = (_C.Tensor, _C.Size, _C.device, UntypedStorage)
+
+
+class _Pickler(pickle._Pickler):
+    """Writes PyTorch's names for ours, and sets the storages aside."""
+
+    write: Any
+    memoize: Any
+
+    def __init__(self, file: IO[bytes], protocol: int) -> None:
+        super().__init__(file, protocol)
+        self.storages: dict[object, tuple[str, UntypedStorage]] = {}
+
+    def persistent_id(self, obj: Any) -> tuple[Any, ...] | None:
+        if not isinstance(obj, (TypedStorage, UntypedStorage)):
+            return None
+        memory = obj.untyped()
+        if memory.device.type == "meta":
+            raise RuntimeError("a storage on the meta device has no bytes to save")
+        key, _ = self.storages.setdefault(memory._cdata, (str(len(self.storages)), memory))
+        kind = STORAGE_CLASSES[obj.dtype] if isinstance(obj, TypedStorage) else UntypedStorage
+        return "storage", kind, key, str(memory.device), obj.size()
+
+    def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, _CONSTANT_TYPES):
+            return str(obj)  # Sends it to `save_global`.
+        if isinstance(obj, _C.Size):
+            return _C.Size, (tuple(obj),)
+        if isinstance(obj, _C.device):
+            return _C.device, (str(obj),)
+        return NotImplemented
+
+    def save_global(self, obj: Any, name: str | None = None) -> None:
+        if isinstance(obj, _CONSTANT_TYPES):
+            module, name = str(obj).split(".")
+        elif obj in _EXTENSION_TYPES:
+            module, name = obj.__module__, obj.__name__
+        elif (getattr(obj, "__module__", None) or "").partition(".")[0] == "rushlight":
+            module, name = renamed(obj.__module__, "rushlight", "torch"), name or obj.__name__
+        else:
+            return super().save_global(obj, name)  # type: ignore[misc]
+        self.write(pickle.GLOBAL + f"{module}\n{name}\n".encode())
+        self.memoize(obj)
+
+
+@contextmanager
+def _replacing(path: str) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` only if all of it is written."""
+    if os.path.exists(path) and not os.path.isfile(path):  # A pipe or a device.
+        with open(path, "wb") as file:
+            yield file
+        return
+    path = os.path.realpath(path)
+    if not os.path.isdir(os.path.dirname(path)):
+        raise RuntimeError(f"cannot save to {path}: its folder does not exist")
+    draft = os.path.join(os.path.dirname(path), f".{os.urandom(8).hex()}.part")
+    try:
+        with open(draft, "xb") as file:
+            with suppress(FileNotFoundError):
+                os.chmod(draft, stat.S_IMODE(os.stat(path).st_mode))
+            yield file
+        os.replace(draft, path)
+    finally:
+        with suppress(FileNotFoundError):
+            os.remove(draft)
+
+
+def _add(archive: zipfile.ZipFile, name: str, content: bytes | memoryview) -> None:
+    entry = zipfile.ZipInfo(f"archive/{name}")
+    start = archive.start_dir + LOCAL_HEADER_BYTES + len(entry.filename) + _ZIP64_FIELD_BYTES + 4
+    padding = -start % _ALIGNMENT
+    entry.extra = struct.pack("<2sH", b"FB", padding) + bytes(padding)
+    with archive.open(entry, "w", force_zip64=True) as file:
+        file.write(content)
+
+
+def save(
+    obj: object,
+    f: FileLike,
+    pickle_module: Any = pickle,
+    pickle_protocol: int = 2,
+    _use_new_zipfile_serialization: bool = True,
+) -> None:
+    """Writes `obj` to a path or a binary file. A failure leaves an earlier file as it was."""
+    if pickle_module is not pickle or not _use_new_zipfile_serialization:
+        refuse("torch.save with another pickle module or in the legacy format")
+    if isinstance(f, (str, os.PathLike)):
+        with _replacing(os.fspath(f)) as file:
+            return save(obj, file, pickle_protocol=pickle_protocol)
+    pickled = io.BytesIO()
+    pickler = _Pickler(pickled, pickle_protocol)
+    pickler.dump(obj)
+    with zipfile.ZipFile(f, "w") as archive:
+        _add(archive, "data.pkl", pickled.getvalue())
+        _add(archive, "byteorder", b"little")
+        for key, storage in pickler.storages.values():
+            on_host = storage.cpu()
+            _add(archive, f"data/{key}", bytes_of(on_host))
+        _add(archive, "version", b"3\n")

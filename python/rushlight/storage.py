@@ -1,0 +1,71 @@
+"""Storages that know a dtype, as checkpoints describe them."""
+
+from __future__ import annotations
+
+import io
+from typing import Any
+
+from rushlight import _C
+from rushlight._C import UntypedStorage as UntypedStorage
+from rushlight._legacy_types import PREFIXES
+from rushlight._unsupported import unsupported
+
+
+class TypedStorage:
+    """An `UntypedStorage` whose size is counted in elements."""
+
+    def __init__(
+        self, *, wrap_storage: UntypedStorage, dtype: _C.dtype, _internal: bool = False
+    ) -> None:
+        self._untyped_storage, self.dtype = wrap_storage, dtype
+
+    def untyped(self) -> UntypedStorage:
+        return self._untyped_storage
+
+    @property
+    def device(self) -> _C.device:
+        return self._untyped_storage.device
+
+    def data_ptr(self) -> int:
+        return self._untyped_storage.data_ptr()
+
+    def nbytes(self) -> int:
+        return self._untyped_storage.nbytes()
+
+    def element_size(self) -> int:
+        return self.dtype.itemsize
+
+    def size(self) -> int:
+        return self.nbytes() // self.element_size()
+
+    __len__ = size
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from rushlight.serialization import save
+
+        file = io.BytesIO()
+        save(self, file)
+        return _load_from_bytes, (file.getvalue(),)
+
+
+def _load_from_bytes(b: bytes) -> TypedStorage:
+    from rushlight.serialization import load
+
+    return load(io.BytesIO(b))
+
+
+def _storage_class(dtype: _C.dtype) -> type:
+    name = f"{PREFIXES[dtype]}Storage"
+    globals()[name] = kind = unsupported(name)
+    kind.dtype = dtype
+    return kind
+
+
+# A checkpoint gives the dtype of a storage by naming one of these classes, such as FloatStorage.
+# Tensors of the newer dtypes are stored over bytes.
+_OLDER_DTYPES = """
+    bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64 complex64 complex128
+"""
+STORAGE_CLASSES = {
+    _C.dtypes[name]: _storage_class(_C.dtypes[name]) for name in _OLDER_DTYPES.split()
+}

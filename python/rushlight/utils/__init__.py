@@ -1,0 +1,5 @@
+"""Helpers around tensors and modules."""
+
+from rushlight._lazy import lazy_attributes
+
+__getattr__, __dir__ = lazy_attributes(__name__, "_python_dispatch _pytree checkpoint data hooks")
