@@ -164,6 +164,10 @@ void set_history(const Tensor& tensor, Edge edge) {
 }
 
 void check_in_place(std::string_view op, const Tensor& target) {
+  if (target.impl()->severed) {
+    fail("{}: a view that was made with grad mode off cannot be changed in place with grad mode on",
+         op);
+  }
   const Tensor base = target.base();
   const Tensor& root = base.defined() ? base : target;
   if (root.requires_grad() && is_leaf(root)) {
@@ -199,6 +203,7 @@ void set_requires_grad(const Tensor& tensor, bool required) {
   }
   tensor.impl()->layers ^= bit(Layer::Autograd);
   tensor.impl()->base = {};  // A leaf is the root of its own views.
+  tensor.impl()->severed = false;
 }
 
 Tensor grad(const Tensor& tensor) {

@@ -107,9 +107,10 @@ Recorder::Recorder(const Call& call, Tensors& results)
     if (call.op.schema().is_view) {
       const Tensor& source = call.arguments[0].tensor();
       if (result.impl()->references > 1) result = result.detached();
+      result.impl()->severed = false;  // Grad mode was off only while the kernel ran.
       result.impl()->base =
           source.impl()->base ? source.impl()->base : Ref<TensorImpl>::share(source.impl());
-    } else if (result.impl()->references > 1 || result.impl()->base) {
+    } else if (result.impl()->references > 1 || result.impl()->base || result.impl()->severed) {
       // What the kernel made it from has no history, so it must not count as a base.
       result = result.detached();
     }

@@ -6,6 +6,7 @@
 #include "rushlight/autograd/history.h"
 #include "rushlight/ops/creation/copy.h"
 #include "rushlight/ops/creation/factories.h"
+#include "rushlight/ops/view/view.h"
 #include "rushlight/python/arguments.h"
 #include "rushlight/python/buffers.h"
 #include "rushlight/python/storage_object.h"
@@ -39,7 +40,9 @@ class Nest {
  private:
   void read(PyObject* item, size_t depth) {
     if (is_tensor(item)) {
-      read_block(tensor_of(item), depth);
+      // In a list, a tensor of one element counts as a number, whatever its shape.
+      const Tensor& tensor = tensor_of(item);
+      read_block(tensor.numel() == 1 ? ops::view(tensor.detached(), {}) : tensor, depth);
     } else if (!PyFloat_CheckExact(item) && !PyLong_CheckExact(item) && is_numpy(item)) {
       read_block(from_numpy(item), depth);
     } else if (const std::optional<Scalar> number = as_number(item)) {
@@ -61,10 +64,7 @@ class Nest {
   }
 
   void read_block(const Tensor& block, size_t depth) {
-    // In a list, a tensor of one element counts as a number, whatever its shape.
-    if (block.numel() != 1 || (has_leaves_ && depth < sizes_.size())) {
-      for (const int64_t size : block.sizes()) expect_size(depth++, size);
-    }
+    for (const int64_t size : block.sizes()) expect_size(depth++, size);
     reach_leaves(depth);
     meet(block.dtype());
     const Tensor host = on_host(block);

@@ -27,6 +27,7 @@ void deallocate(Device device, Allocation allocation) noexcept;
 
 /// Gives cached memory back to the system.
 void empty_cache(Device device);
+/// On the CPU this leaves out small blocks, which come from `malloc`.
 MemoryStatistics memory_statistics(Device device);
 void reset_peak_memory(Device device);
 

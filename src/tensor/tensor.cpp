@@ -184,7 +184,8 @@ Tensor Tensor::view_as_strided(IntList sizes, IntList strides, int64_t offset) c
   Tensor view = over(storage(), dtype(), sizes, strides, offset);
   view.impl_->version = impl_->version;
   // A view made with grad mode off must not pick up its base's history later.
-  if (!requires_grad() || is_grad_enabled()) view.impl_->base = impl_->base ? impl_->base : impl_;
+  view.impl_->severed = impl_->severed || (requires_grad() && !is_grad_enabled());
+  if (!view.impl_->severed) view.impl_->base = impl_->base ? impl_->base : impl_;
   return view;
 }
 

@@ -44,6 +44,8 @@ struct TensorImpl {
   /// The layers that ops on this tensor pass through. It requires grad if this holds Autograd.
   Layers layers = 0;
   bool contiguous = true;
+  /// A view, made with grad mode off, of a tensor that requires grad. It has no `base`.
+  bool severed = false;
   Ref<Storage> storage;
   int64_t offset = 0;
   int64_t numel = 0;
