@@ -26,6 +26,8 @@ constexpr int64_t kMaxThreads = 1024;
 constexpr int64_t kChunksPerShare = 16;
 /// Long enough to bridge the Python code between two kernels of a model.
 constexpr std::chrono::microseconds kSpinTime{1000};
+/// After this long, the thread that we wait for may well be waiting for this very core.
+constexpr std::chrono::microseconds kYieldTime{150};
 
 /// The start of a small text file; empty if it cannot be read.
 std::string read_text(const std::string& path) {
@@ -90,16 +92,16 @@ bool spin_until(const Predicate& done) {
     if (done()) return true;
     __builtin_ia32_pause();
   }
-  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
-  do {
+  const auto start = std::chrono::steady_clock::now();
+  while (true) {
     for (int i = 0; i < 256; ++i) {
       if (done()) return true;
       __builtin_ia32_pause();
     }
-    // The thread that we wait for may need this very core.
-    sched_yield();
-  } while (std::chrono::steady_clock::now() < deadline);
-  return false;
+    const auto waited = std::chrono::steady_clock::now() - start;
+    if (waited > kSpinTime) return false;
+    if (waited > kYieldTime) sched_yield();
+  }
 }
 
 /// A word that threads wait on, first spinning and then asleep.

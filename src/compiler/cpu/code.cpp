@@ -150,8 +150,8 @@ void Code::write(Element element, const Value& value, const Value& pointer, cons
         mask ? mask : llvm::integer({"i1", lanes}, 1)});
 }
 
-void Code::prefetch(const Value& pointer, int level) {
-  call({"void"}, "llvm.prefetch.p0", {pointer, int32(0), int32(4 - level), int32(1)});
+void Code::prefetch(const Value& pointer) {
+  call({"void"}, "llvm.prefetch.p0", {pointer, int32(0), int32(3), int32(1)});
 }
 
 }  // namespace rushlight::compiler::cpu

@@ -68,8 +68,8 @@ class Code : public llvm::Writer {
   Value read(Element element, const Value& pointer, int64_t lanes, const Value& mask = {},
              const Value& other = {});
   void write(Element element, const Value& value, const Value& pointer, const Value& mask = {});
-  /// A hint to bring a line into the cache of `level`, 1 or 2. Any address will do.
-  void prefetch(const Value& pointer, int level);
+  /// A hint to bring a line into the cache. Any address will do.
+  void prefetch(const Value& pointer);
 
  private:
   const Target& target_;

@@ -66,7 +66,7 @@ class DotLowering {
           a_is_ready && a_.is_contiguous(1) ? in_place(a_, 1, a_extents) : packed(a_, 1, a_extents);
     }
     const bool b_is_ready = b_.view.scratch && b_.view.element.dtype == sum_;
-    product_.b = b_.is_contiguous(1) && (b_is_ready || (rows_ <= kFewRows && is_cheap(b_)))
+    product_.b = b_.is_contiguous(1) && (b_is_ready || is_rarely_read())
                      ? in_place(b_, 1, b_extents)
                      : panels(b_extents);
     multiply_outer(code_, product_);
@@ -85,6 +85,11 @@ class DotLowering {
 
   bool is_cheap(const Factor& factor) const {
     return widens_cheaply(code_.target(), factor.view.element.dtype);
+  }
+
+  /// A shallow block stays in the cache whatever its stride, so it may be read more often.
+  bool is_rarely_read() const {
+    return is_cheap(b_) && (rows_ <= kFewRows || (rows_ <= 4 * kFewRows && depth_ <= 4 * kFewRows));
   }
 
   bool prefers_inner_form() const {

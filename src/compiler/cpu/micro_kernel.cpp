@@ -8,6 +8,9 @@
 namespace rushlight::compiler::cpu {
 namespace {
 
+constexpr int64_t kLine = 64;
+constexpr int64_t kPrefetchDistance = 4 * kLine;
+
 int64_t floor_power_of_2(int64_t n) { return static_cast<int64_t>(std::bit_floor<uint64_t>(n)); }
 
 /// Three quarters of the registers hold sums, and the rest operands.
@@ -44,6 +47,9 @@ class Multiplication {
     return convert(code_, code_.read(factor.element, pointer, lanes, mask), factor.element.dtype,
                    sum_);
   }
+
+  /// With one row, loads follow each other closely enough to keep memory busy by themselves.
+  bool prefetches() const { return !product_.b.scratch && product_.result.axes[0].size > 1; }
 
   Value start(const Index& row, const Index& column, int64_t lanes) {
     if (!product_.start) return code_.splat(product_.fill, lanes);
@@ -125,6 +131,9 @@ class OuterProduct : Multiplication {
       for (int64_t j = 0; j < vectors; ++j) {
         const Value pointer = code_.address(b.element, b_row, j * lanes);
         right.push_back(read(b, pointer, lanes, mask));
+        if (prefetches() && j * lanes * b.element.bytes() % kLine == 0) {
+          code_.prefetch(code_.address(DType::UInt8, pointer, kPrefetchDistance));
+        }
       }
       const Index along = k * a.axes[1].stride;
       for (int64_t i = 0; i < height; ++i) {
@@ -159,7 +168,7 @@ class InnerProduct : Multiplication {
         std::min({next_power_of_2(columns), lanes_, rows == 1 ? int64_t{8} : int64_t{4}});
     // The rows of a block stay in registers too, beside one vector of `b`.
     const int64_t tallest =
-        std::min({rows, (code_.target().vector_registers - 1) / (width + 1), int64_t{4}});
+        std::min({rows, (code_.target().vector_registers - 1) / (width + 1), int64_t{6}});
     code_.loop({0, product_.columns}, width, [&](const Index& column) {
       for_row_blocks(code_, product_.rows, tallest, floor_power_of_2(tallest - 1),
                      [&](const Index& row, int64_t height) { block(row, height, column, width); });
@@ -209,6 +218,9 @@ class InnerProduct : Multiplication {
       for (int64_t j = 0; j < width; ++j) {
         const Value pointer = code_.address(b.element, right[j], k);
         const Value vector = read(b, pointer, lanes_, mask);
+        if (prefetches() && !mask) {
+          code_.prefetch(code_.address(b.element, pointer, width * b.axes[1].stride));
+        }
         for (int64_t i = 0; i < height; ++i) {
           Value& sum = sums[i * width + j];
           sum = multiply_add(code_, sum_, vectors[i], vector, sum);

@@ -1,5 +1,7 @@
 #include "rushlight/ops/matmul/gemm.h"
 
+#include "rushlight/ops/matmul/cpu_gemm.h"
+
 namespace rushlight::ops {
 namespace {
 
@@ -55,6 +57,9 @@ void store_product(const Tile& sums, const Array& bias, const Array& out, List<T
   out[matrix].store(offsets, result);
 }
 
-void gemm(const Gemm& problem) { launch_plain(problem); }
+void gemm(const Gemm& problem) {
+  if (problem.device().is_cpu() && is_float(problem.dtype())) return cpu_gemm(problem);
+  launch_plain(problem);
+}
 
 }  // namespace rushlight::ops

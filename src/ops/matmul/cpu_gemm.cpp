@@ -1,0 +1,138 @@
+#include "rushlight/ops/matmul/cpu_gemm.h"
+
+#include <algorithm>
+
+namespace rushlight::ops {
+namespace {
+
+using ir::i64;
+
+/// The tile sizes that a kernel is compiled for.
+struct Block {
+  int64_t m;
+  int64_t n;
+  int64_t k;
+};
+
+/// Each program computes `patches` consecutive patches of the result, of `height` by `width`
+/// elements. These are at most the block's sizes, and the rest of a block costs nothing, so one
+/// kernel serves any way of sharing out the work.
+void gemm_patches(const Array& a, const Array& b, const Array& bias, const Array& out,
+                  List<Tile> scales, const Tile& height, const Tile& width, const Tile& patches,
+                  Block block) {
+  const Tile down = ir::ceil_div(out.size(1), height);
+  const Tile across = ir::ceil_div(out.size(2), width);
+  const Tile first = ir::program_id(0).to(i64) * patches;
+  const Tile last = ir::minimum(first + patches, out.size(0) * down * across);
+  for (const Tile patch : ir::steps(first, last, 1)) {
+    const Tile column = patch % across * width;
+    const Tile row = patch / across % down * height;
+    const Tile matrix = patch / across / down;
+    const Array target = out.limited(1, row + height).limited(2, column + width);
+    Array left = a[matrix];
+    Array right = b[matrix];
+    left.sizes[0] = target.size(1);
+    right.sizes = {left.size(1), target.size(2)};
+
+    ir::Var sums = ir::zeros({block.m, block.n}, compute_type(out.dtype()));
+    for (const Tile k : ir::steps(left.size(1), block.k)) {
+      sums = ir::dot(left.load({row, k}, {block.m, block.k}),
+                     right.load({k, column}, {block.k, block.n}), sums);
+    }
+    store_product(sums, bias, target, scales, matrix, {row, column});
+  }
+}
+
+const Kernel kGemm{"gemm", gemm_patches};
+
+/// Products with up to this many rows stream `b` from where it lies, instead of packing it.
+constexpr int64_t kFewRows = 64;
+/// The same when the columns of `b` are contiguous, where each sum ends by adding up lanes.
+constexpr int64_t kFewDotRows = 32;
+/// Reading an element of `b` takes about as long as using it for this many rows.
+constexpr int64_t kRowsPerRead = 12;
+/// Multiply-adds that one thread finishes before another would be of help.
+constexpr int64_t kSmallWork = 400'000;
+constexpr int64_t kMostPrograms = 1 << 16;
+
+struct Schedule {
+  Block block;
+  int64_t height_unit;  ///< Patches are best as multiples of the register block.
+  int64_t width_unit;
+};
+
+Schedule choose_schedule(const Gemm& problem) {
+  const runtime::Chip& host = chip(kCPU);
+  const int64_t bytes = size_of(compute_type(problem.dtype()));
+  const int64_t lanes = host.vector_bytes / bytes;
+  const int64_t panel = lanes * host.vector_registers / 8;
+  const int64_t m = problem.m();
+  if (problem.b.strides[1] == 1 && problem.b.strides[2] != 1) {
+    if (m == 1) return {{1, 64, 4096}, 1, 8};
+    if (m <= kFewDotRows && 8 * m <= problem.k()) return {{kFewDotRows, 64, 1024}, m, 4};
+  } else {
+    // A few long rows of `b` at a time are what the hardware prefetches best.
+    if (m == 1) return {{1, 2048, 16}, 1, 8 * lanes};
+    if (m <= kFewRows) return {{kFewRows, 512, 32}, m, panel};
+  }
+  // The packed block of `b` takes half of the second-level cache, and rows of `a` stream past it.
+  const int64_t width = host.far_bytes >= (1 << 20) ? 256 : 128;
+  const int64_t depth = next_power_of_2(host.far_bytes / 2 / width / bytes + 1) / 2;
+  return {{512, width, std::clamp<int64_t>(depth, 128, 512)}, 6, panel};
+}
+
+struct Patch {
+  int64_t height;
+  int64_t width;
+};
+
+/// The patch that cuts the result into at most `down` by `across` parts.
+Patch cut(const Gemm& problem, const Schedule& schedule, int64_t down, int64_t across) {
+  return {std::min(schedule.block.m, round_up(ceil_div(problem.m(), down), schedule.height_unit)),
+          std::min(schedule.block.n, round_up(ceil_div(problem.n(), across), schedule.width_unit))};
+}
+
+int64_t patch_count(const Gemm& problem, Patch patch) {
+  return problem.batch() * ceil_div(problem.m(), patch.height) * ceil_div(problem.n(), patch.width);
+}
+
+/// Patches as large as the block allows, or smaller ones if that keeps every thread busy to the
+/// end.
+Patch choose_patch(const Gemm& problem, const Schedule& schedule, int64_t threads) {
+  const int64_t least_down = ceil_div(problem.m(), schedule.block.m);
+  const int64_t least_across = ceil_div(problem.n(), schedule.block.n);
+  Patch best = cut(problem, schedule, least_down, least_across);
+  if (threads == 1) return best;
+
+  const auto rounds = [&](Patch patch) { return ceil_div(patch_count(problem, patch), threads); };
+  const auto duration = [&](Patch patch) {
+    return rounds(patch) * (patch.height + kRowsPerRead) * (patch.width + 2);
+  };
+  const int64_t least_rounds = rounds(best);
+  for (int64_t count = least_rounds; count <= least_rounds + 1; ++count) {
+    const int64_t parts = count * threads / problem.batch();
+    const int64_t most_down = parts / least_across;
+    for (int64_t tried = least_down; tried < 2 * most_down; tried *= 2) {
+      const int64_t down = std::min(tried, most_down);
+      const Patch patch = cut(problem, schedule, down, parts / down);
+      if (duration(patch) < duration(best)) best = patch;
+    }
+  }
+  return best;
+}
+
+}  // namespace
+
+void cpu_gemm(const Gemm& problem) {
+  const Schedule schedule = choose_schedule(problem);
+  const double work = static_cast<double>(problem.batch() * (problem.m() + kRowsPerRead)) *
+                      static_cast<double>(problem.n() * (problem.k() + 1));
+  const bool small = work < kSmallWork;
+  const Patch patch = choose_patch(problem, schedule, small ? 1 : parallelism(kCPU));
+  const int64_t count = patch_count(problem, patch);
+  const int64_t patches = small ? count : ceil_div(count, kMostPrograms);
+  kGemm.launch({ceil_div(count, patches)}, problem.a, problem.b, problem.bias, problem.out,
+               problem.scales, patch.height, patch.width, patches, schedule.block);
+}
+
+}  // namespace rushlight::ops

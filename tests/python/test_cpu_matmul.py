@@ -1,0 +1,39 @@
+"""The CPU's matmul schedules, against float64 NumPy on values that make every sum exact."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pytest
+
+import rushlight
+
+
+@pytest.fixture(params=[1, 3, 16])
+def threads(request: pytest.FixtureRequest) -> Iterator[int]:
+    before = rushlight.get_num_threads()
+    rushlight.set_num_threads(request.param)
+    yield request.param
+    rushlight.set_num_threads(before)
+
+
+def operand(
+    rng: np.random.Generator, batch: int, rows: int, columns: int, layout: str
+) -> np.ndarray:
+    if layout == "t":
+        return operand(rng, batch, columns, rows, "n").swapaxes(1, 2)
+    return rng.integers(-3, 4, (batch, rows, columns)).astype(np.float32)
+
+
+@pytest.mark.parametrize("layout", ["nn", "nt", "tn"])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_random_shapes_on_any_number_of_threads(layout: str, dtype: str, threads: int) -> None:
+    rng, kind = np.random.default_rng(threads), getattr(rushlight, dtype)
+    for most_rows in [1, 1, 8, 40, 70, 200, 1100]:
+        batch, m = int(rng.choice([1, 1, 3])), int(rng.integers(most_rows // 2 + 1, most_rows + 1))
+        k, n = (int(size) for size in rng.integers(2, 5000 if m == 1 else 1100, 2))
+        a, b = operand(rng, batch, m, k, layout[0]), operand(rng, batch, k, n, layout[1])
+        product = rushlight.from_numpy(a).to(kind) @ rushlight.from_numpy(b).to(kind)
+        exact = rushlight.from_numpy(a.astype(np.float64) @ b).to(kind)
+        np.testing.assert_array_equal(
+            product.float().numpy(), exact.float().numpy(), f"{batch=} {m=} {k=} {n=}"
+        )
