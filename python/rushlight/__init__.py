@@ -73,7 +73,7 @@ __getattr__, __dir__ = _lazy.lazy_attributes(
         "amp": "autocast get_autocast_dtype is_autocast_enabled",
         "autograd.grad_mode": "enable_grad inference_mode no_grad set_grad_enabled",
         "compiler": "compile",
-        "functional": "broadcast_shapes",
+        "functional": "broadcast_shapes einsum",
         "random": """
             Generator default_generator get_rng_state initial_seed manual_seed seed set_rng_state
         """,

@@ -31,6 +31,8 @@ def lazy_attributes(
             return namespace.setdefault(name, getattr(load(homes[name]), name))
         if name in children:
             return load(name)
+        if name == "__all__":
+            return [each for each in __dir__() if each[0] != "_" and each != "annotations"]
         raise AttributeError(f"module '{package}' has no attribute '{name}'", name=name)
 
     def __dir__() -> list[str]:

@@ -96,17 +96,8 @@ def _float_style(numbers: list[float]) -> tuple[Callable[[float], str], int]:
 def _style(numbers: list[Any], dtype: _C.dtype) -> tuple[Callable[[Any], str], int]:
     if dtype.is_floating_point:
         return _float_style(numbers)
-    if not dtype.is_complex:
-        width = max((len(str(number)) for number in numbers), default=1)
-        return (lambda number: str(number).rjust(width)), width
-    real, real_width = _float_style([number.real for number in numbers])
-    imaginary, imaginary_width = _float_style([number.imag for number in numbers])
-
-    def spell(number: complex) -> str:
-        tail = imaginary(number.imag).lstrip()
-        return f"{real(number.real)}{'' if tail.startswith('-') else '+'}{tail}j"
-
-    return spell, real_width + imaginary_width + 1
+    width = max((len(str(number)) for number in numbers), default=1)
+    return (lambda number: str(number).rjust(width)), width
 
 
 def _body(tensor: Tensor, margin: int) -> str:
@@ -135,12 +126,10 @@ def _body(tensor: Tensor, margin: int) -> str:
 
 def _notes(tensor: Tensor) -> Iterator[str]:
     """What cannot be told from the values."""
-    default = _C.get_default_dtype()
-    implied = [default]
+    implied = [_C.get_default_dtype()]
     has_values = tensor.numel() > 0 and not tensor.is_meta
     if has_values:
-        complex_name = "complex128" if default is _C.dtypes["float64"] else "complex64"
-        implied += [_C.dtypes[name] for name in (complex_name, "int64", "bool")]
+        implied += [_C.dtypes["int64"], _C.dtypes["bool"]]
     if tensor.device.type != "cpu":
         yield f"device='{tensor.device}'"
     if tensor.is_meta or not (has_values or tensor.ndim == 1):

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import zip_longest
+from typing import Any
 
-from rushlight._C import Size
+from rushlight._aten import aten
+from rushlight._C import Size, Tensor
+from rushlight._unsupported import refuse
 
 
 def broadcast_shapes(*shapes: int | Sequence[int]) -> Size:
@@ -14,3 +17,11 @@ def broadcast_shapes(*shapes: int | Sequence[int]) -> Size:
     if any(len(sizes) > 1 or min(sizes, default=0) < 0 for sizes in columns):
         raise RuntimeError(f"the shapes {shapes} cannot be broadcast together")
     return Size([min(sizes, default=1) for sizes in reversed(columns)])
+
+
+def einsum(equation: str, *operands: Any) -> Tensor:
+    """Takes its operands loose or as one sequence."""
+    if not isinstance(equation, str):
+        refuse("einsum with lists of integers in place of an equation")
+    is_packed = len(operands) == 1 and isinstance(operands[0], (list, tuple))
+    return aten.einsum(equation, operands[0] if is_packed else operands)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import rushlight
 from rushlight import _C, Tensor
@@ -33,7 +33,7 @@ class Parameter(Tensor, metaclass=_MarkedType):
     _mark = "_is_param"
     __torch_function__ = _C._disabled_torch_function_impl
 
-    def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Parameter:
+    def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Self:
         if data is None:
             data = rushlight.empty(0)
         if type(data) is Tensor or type(data) is Parameter:
@@ -47,7 +47,7 @@ class Parameter(Tensor, metaclass=_MarkedType):
                 f"a {type(marked).__name__}"
             )
         marked._is_param = True
-        return marked
+        return cast(Self, marked)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Parameter:
         if id(self) not in memo:
@@ -57,7 +57,7 @@ class Parameter(Tensor, metaclass=_MarkedType):
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         from rushlight import _utils
 
-        arguments = (self.data, self.requires_grad, OrderedDict[int, Any]())
+        arguments = (self.data, self.requires_grad, OrderedDict())
         if vars(self):
             return _utils._rebuild_parameter_with_state, (*arguments, vars(self))
         return _utils._rebuild_parameter, arguments
@@ -72,13 +72,13 @@ class Buffer(Tensor, metaclass=_MarkedType):
     _mark = "_is_buffer"
     __torch_function__ = _C._disabled_torch_function_impl
 
-    def __new__(cls, data: Tensor | None = None, *, persistent: bool = True) -> Buffer:
+    def __new__(cls, data: Tensor | None = None, *, persistent: bool = True) -> Self:
         if data is None:
             data = rushlight.empty(0)
         marked = data.detach().requires_grad_(data.requires_grad)
         marked.persistent = persistent
         marked._is_buffer = True
-        return marked
+        return cast(Self, marked)
 
 
 UninitializedParameter = unsupported("nn.parameter.UninitializedParameter", Parameter)

@@ -30,7 +30,8 @@ class _Unpickler(pickle._Unpickler):
     stack: list[Any]
 
     def __init__(self, file: IO[bytes], fetch: Fetch, restricted: bool, **options: Any) -> None:
-        super().__init__(file, **{"encoding": "utf-8"} | options)
+        options.setdefault("encoding", "utf-8")
+        super().__init__(file, **options)
         self.fetch, self.restricted = fetch, restricted
         self.storages: dict[str, UntypedStorage] = {}
 

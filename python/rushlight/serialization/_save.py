@@ -10,6 +10,7 @@ import struct
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from types import FunctionType
 from typing import IO, Any
 
 from rushlight import _C
@@ -65,6 +66,8 @@ class _Pickler(pickle._Pickler):
             return super().save_global(obj, name)  # type: ignore[misc]
         self.write(pickle.GLOBAL + f"{module}\n{name}\n".encode())
         self.memoize(obj)
+
+    dispatch = {**pickle._Pickler.dispatch, FunctionType: save_global}  # type: ignore[dict-item]
 
 
 @contextmanager

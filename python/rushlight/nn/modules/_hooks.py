@@ -200,8 +200,8 @@ def call(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     def run_hooks(after_failure: bool) -> None:
         nonlocal result
         owners = (for_all_modules, module)
-        entries = [(owner, *entry) for owner in owners for entry in owner._forward_hooks.items()]
-        for owner, key, hook in entries:
+        entries = [(owner, entry) for owner in owners for entry in owner._forward_hooks.items()]
+        for owner, (key, hook) in entries:
             if after_failure and (key in started or key not in owner._forward_hooks_always_called):
                 continue
             started.add(key)
