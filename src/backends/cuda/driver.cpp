@@ -113,16 +113,15 @@ Driver initialise() {
 std::optional<int> count_installed() {
   void* library = dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) return std::nullopt;
-  const auto init = reinterpret_cast<int (*)(unsigned)>(dlsym(library, "nvmlInitWithFlags"));
+  const auto init = reinterpret_cast<int (*)()>(dlsym(library, "nvmlInit_v2"));
   const auto get_count =
       reinterpret_cast<int (*)(unsigned*)>(dlsym(library, "nvmlDeviceGetCount_v2"));
   const auto shut_down = reinterpret_cast<int (*)()>(dlsym(library, "nvmlShutdown"));
-  constexpr unsigned kAttachToNoDevice = 2;
-  if (init == nullptr || get_count == nullptr || shut_down == nullptr ||
-      init(kAttachToNoDevice) != 0)
+
+  if (init == nullptr || get_count == nullptr || shut_down == nullptr || init() != 0)
     return std::nullopt;
   unsigned count = 0;
-  const bool counted = get_count(&count) == 0;
+  const bool counted = get_count(&count) == 0 && count > 0;
   shut_down();
   return counted ? std::optional(static_cast<int>(count)) : std::nullopt;
 }

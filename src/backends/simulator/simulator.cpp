@@ -7,7 +7,9 @@
 
 #include "rushlight/backends/simulator/warp.h"
 #include "rushlight/base/blocking.h"
+#include "rushlight/base/environment.h"
 #include "rushlight/compiler/simt/lower.h"
+#include "rushlight/ir/printer.h"
 
 namespace rushlight::simulator {
 namespace {
@@ -85,7 +87,12 @@ class Device final : public Simulator {
   }
 
   std::unique_ptr<runtime::Executable> load(const ir::Function& function) override {
-    return load(simt::lower(function, target_));
+    if (debugging(Debug::Kernels))
+      debug_print(format("rushlight: lowering {} for the simulator", function.name));
+    if (debugging(Debug::TileIR)) debug_print(ir::print(function));
+    simt::Program program = simt::lower(function, target_);
+    if (debugging(Debug::Code)) debug_print(to_string(program));
+    return load(std::move(program));
   }
   std::unique_ptr<runtime::Executable> load(simt::Program program) override;
 

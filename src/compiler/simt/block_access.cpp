@@ -27,7 +27,9 @@ class Block {
     for (size_t dim = 0; dim < rank; ++dim) {
       const Value offset = operands[2 + 2 * rank + dim];
       const Value extent = emit_.i64(type.shape[dim]);
-      const Value low = clamp(emit_.subtract(emit_.i64(0), offset), emit_.i64(0), extent);
+      const Value low = lowering.plan.facts(names.offsets[dim]).magnitude
+                            ? emit_.i64(0)
+                            : clamp(emit_.subtract(emit_.i64(0), offset), emit_.i64(0), extent);
       const Value high = clamp(emit_.subtract(operands[2 + dim], offset), low, extent);
       const Bits bits = dimension_bits(type.shape, dim);
       const Value position =

@@ -111,6 +111,7 @@ class Finder {
         control(instruction);
       } else if (instruction.results.size() == 1) {
         at(instruction.result()) = derive(instruction);
+        at(instruction.result()).magnitude = magnitude(instruction);
       }
     }
   }
@@ -128,6 +129,10 @@ class Finder {
     if (instruction.opcode == Opcode::For) {
       at(regions[0].arguments[0]).multiple =
           std::min(at(instruction.operands[0]).multiple, at(instruction.operands[2]).multiple);
+      const bool rises =
+          at(instruction.operands[0]).magnitude && at(instruction.operands[2]).magnitude;
+      at(regions[0].arguments[0]).magnitude =
+          rises ? std::optional(value_bits(instruction.operands[0])) : std::nullopt;
     }
     for (size_t i = 0; i < count; ++i) {
       at(instruction.results[i]) = at(instruction.operands.list().last(count)[i]);
@@ -146,6 +151,36 @@ class Finder {
         changed |= before != carried;
       }
     }
+  }
+
+  /// The bits of an integer's type, less its sign.
+  int value_bits(Value value) const {
+    const DType dtype = function_.type(value).element;
+    return static_cast<int>(8 * size_of(dtype)) - static_cast<int>(is_signed(dtype));
+  }
+
+  std::optional<int> magnitude(const ir::Instruction& instruction) {
+    constexpr int kUnknown = 128;
+    const ir::Type& type = function_.type(instruction.result());
+    if (type.pointer || !is_integer(type.element)) return std::nullopt;
+    const auto of = [&](size_t i) {
+      return at(instruction.operands[i]).magnitude.value_or(kUnknown);
+    };
+    int bits = kUnknown;
+    switch (instruction.opcode) {
+      case Opcode::Constant:
+        bits = static_cast<int>(std::bit_width(static_cast<uint64_t>(instruction.attributes[0])));
+        break;
+      case Opcode::ProgramId: bits = value_bits(instruction.result()); break;
+      case Opcode::Convert:
+      case Opcode::MultipleOf: bits = of(0); break;
+      case Opcode::Add: bits = std::max(of(0), of(1)) + 1; break;
+      case Opcode::Mul: bits = of(0) + of(1); break;
+      default: break;
+    }
+    const int limit = value_bits(instruction.result());
+    if (bits <= limit) return bits;
+    return is_signed(type.element) ? std::nullopt : std::optional(limit);
   }
 
   Facts derive(const ir::Instruction& instruction) {

@@ -16,6 +16,8 @@ struct Facts {
   int64_t multiple = 1;                       ///< A power of two that divides `rest`.
   std::optional<int64_t> constant;            ///< The bits of every element.
   Value root;                                 ///< The parameter that a pointer derives from.
+  /// If set, every element is at least 0 and needs no more bits than this.
+  std::optional<int> magnitude;
 
   /// A power of two that divides every element.
   int64_t divisor() const;

@@ -14,11 +14,6 @@ constexpr int32_t kMostStages = 8;
 bool is_power_of_2(int64_t n) { return n > 0 && (n & (n - 1)) == 0; }
 
 void check_sizes(const ir::Function& function) {
-  const int32_t warps = function.options.warps;
-  if (!is_power_of_2(warps) || warps > 1 << (kMaxThreadBits - kLaneBits)) {
-    fail<ValueError>("kernel '{}' asks for {} warps, but a GPU takes 1, 2, 4, 8, 16 or 32",
-                     function.name, warps);
-  }
   for (const ir::Type& type : function.types) {
     if (!is_power_of_2(type.count())) {
       fail<ValueError>("kernel '{}' has a tile {}, but on a GPU each size must be a power of two",

@@ -98,18 +98,23 @@ class Synchronizer {
   }
 
   void add_barriers(Region& region, Pending& pending) const {
+    // Accesses that have been announced but not begun, which a barrier here does not yet cover.
+    Pending announced;
     for (size_t i = 0; i < region.body.size(); ++i) {
       Instruction& instruction = region.body[i];
+      if (instruction.op > Op::Mma && instruction.op != Op::Touch && instruction.op != Op::Barrier)
+        announced.clear();
       if (instruction.op == Op::Barrier) {
-        pending.clear();
+        pending = announced;
       } else if (instruction.op == Op::Touch) {
         const Touch touch = touch_of(instruction);
         if (std::any_of(pending.begin(), pending.end(),
                         [&](const Touch& t) { return conflicts(t, touch); })) {
           region.body.insert(region.body.begin() + static_cast<int64_t>(i++), {Op::Barrier});
-          pending.clear();
+          pending = announced;
         }
-        merge(pending, {touch});
+        announced.push_back(touch);
+        merge(pending, announced);
       } else if (instruction.op == Op::If) {
         Pending otherwise = pending;
         add_barriers(instruction.regions[0], pending);

@@ -1,6 +1,7 @@
 #include "rushlight/ops/matmul/gemm.h"
 
 #include "rushlight/ops/matmul/cpu_gemm.h"
+#include "rushlight/ops/matmul/simt_gemm.h"
 
 namespace rushlight::ops {
 namespace {
@@ -59,6 +60,7 @@ void store_product(const Tile& sums, const Array& bias, const Array& out, List<T
 
 void gemm(const Gemm& problem) {
   if (problem.device().is_cpu() && is_float(problem.dtype())) return cpu_gemm(problem);
+  if (is_float(problem.dtype()) && chip(problem.device()).simt) return simt_gemm(problem);
   launch_plain(problem);
 }
 

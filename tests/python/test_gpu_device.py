@@ -1,0 +1,75 @@
+"""Opening the device "cuda", each time in a process of its own and without the simulator."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+
+def run(program, **variables):
+    environment = os.environ | {"RUSHLIGHT_SIMULATOR": "0"} | variables
+    done = subprocess.run(
+        [sys.executable, "-c", "import os, rushlight as torch\n" + program],
+        env=environment,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    return done.stdout.strip(), done.stderr
+
+
+@pytest.fixture(scope="module")
+def gpu():
+    if run("print(torch.cuda.is_available())")[0] != "True":
+        pytest.skip("there is no GPU")
+
+
+def test_without_a_device_opening_says_so():
+    program = "print(torch.cuda.device_count())\ntorch.ones(2, device='cuda')"
+    count, errors = run(program, CUDA_VISIBLE_DEVICES="")
+    assert count == "0"
+    assert "RuntimeError: CUDA is not available" in errors and "NVIDIA driver" in errors
+
+
+def test_a_device_past_the_last_is_refused():
+    _, errors = run("torch.ones(2, device='cuda:1')", RUSHLIGHT_SIMULATOR="1")
+    assert "RuntimeError: there is no device cuda:1" in errors
+
+
+IN_A_CHILD = """
+if os.fork() == 0:
+    print(torch.ones(3, device='cuda').sum().item())
+else:
+    os.wait()
+"""
+
+
+def test_counting_devices_leaves_them_usable_after_fork(gpu):
+    assert run("torch.cuda.is_available()" + IN_A_CHILD) == ("3.0", "")
+
+
+def test_use_after_fork_says_what_to_do(gpu):
+    _, errors = run("x = torch.ones(1, device='cuda')" + IN_A_CHILD)
+    assert "RuntimeError" in errors and "'spawn'" in errors
+
+
+def test_threads_copy_and_compute_at_once(gpu):
+    program = """
+from concurrent.futures import ThreadPoolExecutor
+def work(size):
+    return all((torch.full((size,), i).to('cuda') + 1).sum().item() == (i + 1) * size for i in range(60))
+print(all(ThreadPoolExecutor(4).map(work, [1, 3000, 30000, 100000])))
+"""
+    assert run(program) == ("True", "")
+
+
+def test_a_second_run_does_not_load_the_compiler(gpu, tmp_path):
+    program = """
+assert (torch.ones(8, device='cuda') * 2).cpu().tolist() == [2] * 8
+print('librushlight_llvm' in open('/proc/self/maps').read())
+"""
+    assert [run(program, RUSHLIGHT_CACHE_DIR=str(tmp_path))[0] for _ in range(2)] == [
+        "True",
+        "False",
+    ]
