@@ -28,7 +28,7 @@ def positive(text: str) -> int:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--prompt", default="The old lighthouse keeper climbed the stairs and")
+    parser.add_argument("--prompt", default="The history of the candle begins in")
     parser.add_argument("--tokens", type=positive, default=50, help="how many to generate")
     parser.add_argument("--model", default="openai-community/gpt2", help="a hub name or a folder")
     parser.add_argument("--device", default="cpu", help="cpu or cuda")
