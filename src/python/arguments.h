@@ -67,13 +67,7 @@ class Arguments {
 /// The value of a Python or NumPy bool, integer or float.
 std::optional<Scalar> as_number(PyObject* object);
 
-/// The type `torch.Generator`. An instance is an Instance<Generator*> that owns one reference.
-inline PyTypeObject* generator_type = nullptr;
-
 /// Null for an object that is no generator.
-inline Generator* as_generator(PyObject* object) {
-  const bool is_one = generator_type != nullptr && PyObject_TypeCheck(object, generator_type) != 0;
-  return is_one ? Instance<Generator*>::of(object) : nullptr;
-}
+Generator* as_generator(PyObject* object);
 
 }  // namespace rushlight::python

@@ -7,6 +7,11 @@ DType default_dtype_of(Category category) {
   return category == Category::Integer ? DType::Int64 : default_dtype();
 }
 
+Scalar rounded_to(Scalar number, DType dtype) {
+  const uint64_t bits = number.bits(dtype);
+  return Scalar::read(&bits, dtype);
+}
+
 DType result_type(List<Box> operands) {
   std::optional<DType> ranks[3];  // Tensors with dimensions, tensors without, numbers.
   const auto meet = [&](int rank, DType dtype) {

@@ -11,4 +11,7 @@ DType result_type(List<Box> operands);
 /// The dtype that a Python number of this category gets.
 DType default_dtype_of(Category category);
 
+/// `number` as an element of `dtype` would hold it.
+Scalar rounded_to(Scalar number, DType dtype);
+
 }  // namespace rushlight

@@ -8,6 +8,7 @@
 #include "rushlight/ops/creation/factories.h"
 #include "rushlight/ops/kernel.h"
 #include "rushlight/ops/view/view.h"
+#include "rushlight/tensor/promotion.h"
 
 namespace rushlight::ops {
 namespace {
@@ -58,6 +59,7 @@ int64_t progression_length(Scalar start, Scalar end, Scalar step, bool whole_num
   const double length = std::ceil((to - from) / by);
   if (!(length < 0x1p62)) fail("arange: {} to {} by {} has too many elements", start, end, step);
   if (!whole_numbers) return static_cast<int64_t>(length);
+  if (step.to_int() == 0) fail<ValueError>("arange: the step {} is 0 as an integer", step);
   // A double would lose the last digits of large bounds.
   const __int128 span = static_cast<__int128>(end.to_int()) - start.to_int();
   return static_cast<int64_t>((span + step.to_int() - (by > 0 ? 1 : -1)) / step.to_int());
@@ -66,7 +68,7 @@ int64_t progression_length(Scalar start, Scalar end, Scalar step, bool whole_num
 Tensor progression(Scalar start, Scalar end, Scalar step, TensorOptions options) {
   const bool whole_numbers = !start.is_float() && !end.is_float() && !step.is_float();
   const DType dtype = options.dtype.value_or(whole_numbers ? DType::Int64 : default_dtype());
-  const int64_t length = progression_length(start, end, step, whole_numbers);
+  const int64_t length = progression_length(start, end, step, dtype == DType::Int64);
   const DType compute = is_float(dtype) ? DType::Float64 : DType::Int64;
   return sequence("arange", length, dtype, device_of(options), progression_term,
                   {{start, compute}, {step, compute}});
@@ -92,11 +94,7 @@ Scalar bound_of(std::string_view op, const Box& bound) {
   return bound.tensor().item();
 }
 
-/// `value`, as near as `dtype` can hold it.
-double rounded(Scalar value, DType dtype) {
-  const uint64_t bits = value.bits(dtype);
-  return Scalar::read(&bits, dtype).to_double();
-}
+double rounded(Scalar value, DType dtype) { return rounded_to(value, dtype).to_double(); }
 
 void check_steps(std::string_view op, int64_t steps) {
   if (steps < 0) fail("{}: the number of steps must not be negative, but got {}", op, steps);

@@ -88,7 +88,7 @@ const Pointwise silu{"silu(Tensor self) -> Tensor",
                         return grad * gate * ir::fma(x, 1 - gate, 1);
                       }},
                       .accepts = kFloats,
-                      .forms = kHidden}};
+                      .forms = kInPlace}};
 
 const PointwiseChoice gelu{"gelu(Tensor self, *, str approximate='none') -> Tensor", choose_gelu,
                            kHidden};
@@ -101,7 +101,7 @@ const Pointwise mish{"mish(Tensor self) -> Tensor",
                         return grad * (gate + x * logistic(x) * (1 - gate * gate));
                       }},
                       .accepts = kFloats,
-                      .forms = kHidden}};
+                      .forms = kInPlace}};
 
 const Pointwise softplus{"softplus(Tensor self, Scalar beta=1, Scalar threshold=20) -> Tensor",
                          {.forward =
@@ -125,7 +125,7 @@ const Pointwise elu{
        return grad * ir::where(x <= 0, ir::exp(x * rate) * (alpha * scale * rate), scale);
      }},
      .accepts = kFloats,
-     .forms = kHidden}};
+     .forms = kInPlace}};
 
 const PointwiseChoice selu{"selu(Tensor self) -> Tensor",
                            [](const Box* arguments) -> Choice {

@@ -72,7 +72,7 @@ Choice choose_power(const Box* arguments) {
     fail("pow: Integers to negative integer powers are not allowed, but got exponent {} for {}",
          exponent, dtype);
   }
-  exponent.check_fits(compute_type(dtype));
+  exponent.check_fits(dtype);
   return {power_variant(exponent.to_double()), operands};
 }
 

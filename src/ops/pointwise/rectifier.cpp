@@ -57,7 +57,7 @@ const Pointwise relu{
 const Pointwise leaky_relu{"leaky_relu(Tensor self, Scalar negative_slope=0.01) -> Tensor",
                            {.forward = [](Tile x, Tile slope) { return leaky(x, slope); },
                             .accepts = kFloats,
-                            .forms = kHidden}};
+                            .forms = kInPlace}};
 
 const Op<Tensor(const Tensor&, const Tensor&)> prelu{"prelu(Tensor self, Tensor weight) -> Tensor",
                                                      {.composed = with_learned_slopes}};
@@ -75,7 +75,7 @@ const Pointwise hardtanh{
        return ir::where((x <= low) | (x >= high), 0, grad);
      }},
      .accepts = kNumbers,
-     .forms = kHidden}};
+     .forms = kInPlace}};
 
 const PointwiseChoice relu6{
     "relu6(Tensor self) -> Tensor",
@@ -86,7 +86,7 @@ const Pointwise hardsigmoid{
     {.forward = [](Tile x) { return formulas::clamp(x + 3, 0, 6) / 6; },
      .backward = {[](Tile grad, Tile x, Tile) { return ir::where(ir::abs(x) < 3, grad / 6, 0); }},
      .accepts = kFloats,
-     .forms = kHidden}};
+     .forms = kInPlace}};
 
 const Pointwise hardswish{"hardswish(Tensor self) -> Tensor",
                           {.forward = [](Tile x) { return x * formulas::clamp(x + 3, 0, 6) / 6; },
@@ -95,7 +95,7 @@ const Pointwise hardswish{"hardswish(Tensor self) -> Tensor",
                                               ir::where(x < 3, grad * (x / 3 + 0.5), grad));
                            }},
                            .accepts = kFloats,
-                           .forms = kHidden}};
+                           .forms = kInPlace}};
 
 const Pointwise hardshrink{
     "hardshrink(Tensor self, Scalar lambd=0.5) -> Tensor",

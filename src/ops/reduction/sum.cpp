@@ -2,6 +2,7 @@
 
 #include "rushlight/ops/creation/copy.h"
 #include "rushlight/ops/pointwise/arithmetic.h"
+#include "rushlight/ops/pointwise/comparison.h"
 #include "rushlight/ops/view/view.h"
 
 namespace rushlight::ops {
@@ -21,14 +22,24 @@ const Reducer kMean{
     .combine = plus,
     .finish = [](List<Tile> state, Tile count, Tile) { return Tiles{state[0] / count}; }};
 
+const Reducer kSumOfNumbers{
+    .name = "nansum",
+    .identity = zero,
+    .start = [](Tile x, Tile, Tile) { return Tiles{ir::where(ir::is_nan(x), 0, x)}; },
+    .combine = plus};
+
+}  // namespace
+
+DType accumulated_dtype(const Tensor& self, OptionalDType dtype) {
+  return dtype.value_or(category(self.dtype()) < Category::Float ? DType::Int64 : self.dtype());
+}
+
 Tensor accumulate(const Reducer& reducer, const Tensor& self, IntList dim, bool keepdim,
                   DType dtype) {
   // Elements are rounded to the result's type first. Only a narrow float needs a pass for that.
   const Tensor input = is_narrow_float(dtype) ? to_dtype(self, dtype) : self;
   return reduce(reducer, input, {{dim, self.dim()}, keepdim, compute_type(dtype), {dtype}})[0];
 }
-
-}  // namespace
 
 Tensor unreduce(const Tensor& reduced, const Dims& dims, IntList sizes) {
   return expand(reshape(reduced, dims.reduced(sizes, true)), sizes);
@@ -38,9 +49,7 @@ const Op<Tensor(const Tensor&, IntList, bool, OptionalDType)> sum{
     "sum(Tensor self, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
     {.kernel =
          [](const Tensor& self, IntList dim, bool keepdim, OptionalDType dtype) {
-           const bool counts = category(self.dtype()) < Category::Float;
-           return accumulate(kSum, self, dim, keepdim,
-                             dtype.value_or(counts ? DType::Int64 : self.dtype()));
+           return accumulate(kSum, self, dim, keepdim, accumulated_dtype(self, dtype));
          },
      .derivative =
          [](Recorder& r, const Tensor& self, IntList dim, bool, OptionalDType) {
@@ -65,6 +74,28 @@ const Op<Tensor(const Tensor&, IntList, bool, OptionalDType)> mean{
              return unreduce(grad / dims.count(sizes), dims, sizes);
            });
          }}};
+
+const Op<Tensor(const Tensor&, IntList, bool, OptionalDType)> nansum{
+    "nansum(Tensor self, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> "
+    "Tensor",
+    {.kernel =
+         [](const Tensor& self, IntList dim, bool keepdim, OptionalDType dtype) {
+           return accumulate(kSumOfNumbers, self, dim, keepdim, accumulated_dtype(self, dtype));
+         },
+     .derivative =
+         [](Recorder& r, const Tensor& self, IntList dim, bool, OptionalDType) {
+           r.gradient(self, [dims = Dims(dim, self.dim()), x = r.save(self)](const Tensor& grad) {
+             return where(isnan(*x), 0, unreduce(grad, dims, (*x).sizes()));
+           });
+         }}};
+
+const Op<Tensor(const Tensor&, IntList, bool, OptionalDType)> nanmean{
+    "nanmean(Tensor self, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) "
+    "-> Tensor",
+    {.composed = [](const Tensor& self, IntList dim, bool keepdim, OptionalDType dtype) {
+      if (!is_float(self.dtype())) fail("nanmean takes floats, but got {}", self.dtype());
+      return nansum(self, dim, keepdim, dtype) / sum(eq(self, self), dim, keepdim);
+    }}};
 
 const Op<Tensor(const Tensor&, IntList)> sum_to_size{
     "sum_to_size(Tensor self, int[] size) -> Tensor",
