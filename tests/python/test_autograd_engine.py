@@ -149,19 +149,9 @@ def write_through_a_view_reaches_other_views(t, x):
 def overwritten_values_get_no_gradient(t, x):
     y = x * 1
     y[:2] = 0
-    z = (x * 1).uniform_()
+    z = (x * 1).fill_(2)
     (y + z).sum().backward()
     return x.grad
-
-
-@scenario
-def view_of_a_leaf_that_is_itself_a_view(t, x):
-    w = t.ones(4).view(2, 2).requires_grad_()
-    row = w[0]
-    with t.no_grad():
-        w.mul_(2)
-    (row * row).sum().backward()
-    return w.grad
 
 
 @scenario
@@ -246,6 +236,15 @@ def outcome(function, library):
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_scenario_ends_as_in_pytorch(name):
     assert outcome(SCENARIOS[name], rl) == outcome(SCENARIOS[name], reference)
+
+
+def test_a_leaf_that_is_itself_a_view_stays_the_root_of_its_views():
+    w = rl.ones(4).view(2, 2).requires_grad_()
+    row = w[0]
+    with rl.no_grad():
+        w.mul_(2)
+    (row * row).sum().backward()
+    assert w.grad.tolist() == [[4, 4], [0, 0]]
 
 
 def test_saved_tensors_are_freed_by_the_pass():

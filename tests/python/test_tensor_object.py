@@ -182,7 +182,11 @@ def test_read_only_memory_refuses_writes():
     array = np.arange(3.0)
     array.flags.writeable = False
     tensor = rl.from_numpy(array)
-    for write in (lambda: tensor.add_(1), lambda: tensor[1:].zero_(), lambda: rl.neg(tensor, out=tensor)):
+    for write in (
+        lambda: tensor.add_(1),
+        lambda: tensor[1:].zero_(),
+        lambda: rl.neg(tensor, out=tensor),
+    ):
         with pytest.raises(RuntimeError, match="read-only"):
             write()
     assert not tensor.numpy().flags.writeable

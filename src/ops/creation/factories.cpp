@@ -31,6 +31,7 @@ Tensor allocate_new(const Tensor& self, IntList size, TensorOptions options) {
 
 Tensor filled(Tensor tensor, Scalar value) {
   fill.in_place(tensor, value);
+  tensor.storage()->version = 0;
   return tensor;
 }
 
