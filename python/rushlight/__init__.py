@@ -11,6 +11,7 @@ from math import nan as nan
 from math import pi as pi
 
 from rushlight import _C, _lazy, _tensor
+from rushlight._C import Generator as Generator
 from rushlight._C import Size as Size
 from rushlight._C import Tensor as Tensor
 from rushlight._C import UntypedStorage as UntypedStorage
@@ -73,9 +74,12 @@ __getattr__, __dir__ = _lazy.lazy_attributes(
         "amp": "autocast get_autocast_dtype is_autocast_enabled",
         "autograd.grad_mode": "enable_grad inference_mode no_grad set_grad_enabled",
         "compiler": "compile",
-        "functional": "broadcast_shapes einsum",
+        "functional": """
+            atleast_1d atleast_2d atleast_3d broadcast_shapes broadcast_tensors einsum meshgrid norm
+            unique unique_consecutive
+        """,
         "random": """
-            Generator default_generator get_rng_state initial_seed manual_seed seed set_rng_state
+            default_generator get_rng_state initial_seed manual_seed seed set_rng_state
         """,
         "serialization": "load save",
         "storage": """

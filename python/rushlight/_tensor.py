@@ -34,12 +34,22 @@ def _cast_to(dtype: _C.dtype) -> Callable[..., Tensor]:
     return cast
 
 
+class TensorClass:
+    """Is pickled in place of `Tensor`, whose own name may lead to an installed PyTorch."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _C._constant, ("Tensor",)
+
+    def __str__(self) -> str:
+        return "torch.Tensor"
+
+
 def _rebuild_from_type_v2(
-    rebuild: Callable[..., Tensor], kind: type[Tensor], args: tuple[Any, ...], state: Any
+    rebuild: Callable[..., Tensor], kind: Any, args: tuple[Any, ...], state: Any
 ) -> Tensor:
     """Stored files name this function."""
     tensor = rebuild(*args)
-    if type(tensor) is not kind:
+    if isinstance(kind, type) and type(tensor) is not kind:
         tensor = Tensor._make_subclass(kind, tensor, tensor.requires_grad)
     if hasattr(kind, "__setstate__"):
         tensor.__setstate__(state)
@@ -82,6 +92,27 @@ class TensorMethods(_Tensor):
             from rushlight.autograd import backward
 
             backward(self, gradient, retain_graph, create_graph, inputs=inputs)
+
+    def norm(
+        self,
+        p: float | str | None = "fro",
+        dim: int | Sequence[int] | None = None,
+        keepdim: bool = False,
+        dtype: _C.dtype | None = None,
+    ) -> Tensor:
+        from rushlight.functional import norm
+
+        return norm(self, p, dim, keepdim, dtype=dtype)
+
+    def unique(self, *args: Any, **kwargs: Any) -> Any:
+        from rushlight.functional import unique
+
+        return unique(self, *args, **kwargs)
+
+    def unique_consecutive(self, *args: Any, **kwargs: Any) -> Any:
+        from rushlight.functional import unique_consecutive
+
+        return unique_consecutive(self, *args, **kwargs)
 
     # Devices, types and new tensors
 
@@ -194,9 +225,11 @@ class TensorMethods(_Tensor):
 
         rebuild, args = reduce_tensor(self)
         state = self.__getstate__()
-        if self.__class__ is Tensor and not state:
-            return rebuild, args
-        return _rebuild_from_type_v2, (rebuild, self.__class__, args, state or {})
+        if self.__class__ is not Tensor:
+            return _rebuild_from_type_v2, (rebuild, self.__class__, args, state or {})
+        if state:
+            return _rebuild_from_type_v2, (rebuild, TensorClass(), args, state)
+        return rebuild, args
 
 
 def complete_types() -> None:

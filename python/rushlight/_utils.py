@@ -16,7 +16,7 @@ def reduce_tensor(tensor: Tensor) -> tuple[Callable[..., Tensor], tuple[Any, ...
     geometry = (tuple(tensor.shape), tensor.stride(), tensor.requires_grad)
     if tensor.is_meta:
         return _rebuild_meta_tensor_no_storage, (tensor.dtype, *geometry)
-    view = (tensor.storage_offset(), *geometry, OrderedDict())
+    view: tuple[Any, ...] = (tensor.storage_offset(), *geometry, OrderedDict())
     if tensor.dtype in STORAGE_CLASSES:
         return _rebuild_tensor_v2, (tensor.storage(), *view)
     return _rebuild_tensor_v3, (tensor.untyped_storage(), *view, tensor.dtype)

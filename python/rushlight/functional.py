@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import zip_longest
+from itertools import compress, zip_longest
 from typing import Any
 
+from rushlight import _C
 from rushlight._aten import aten
 from rushlight._C import Size, Tensor
 from rushlight._unsupported import refuse
@@ -19,9 +20,77 @@ def broadcast_shapes(*shapes: int | Sequence[int]) -> Size:
     return Size([min(sizes, default=1) for sizes in reversed(columns)])
 
 
+def _unpacked(tensors: tuple[Any, ...]) -> Sequence[Tensor]:
+    """Tensors may be given loose, or as one sequence."""
+    return tensors[0] if len(tensors) == 1 and isinstance(tensors[0], (list, tuple)) else tensors
+
+
 def einsum(equation: str, *operands: Any) -> Tensor:
-    """Takes its operands loose or as one sequence."""
     if not isinstance(equation, str):
         refuse("einsum with lists of integers in place of an equation")
-    is_packed = len(operands) == 1 and isinstance(operands[0], (list, tuple))
-    return aten.einsum(equation, operands[0] if is_packed else operands)
+    return aten.einsum(equation, _unpacked(operands))
+
+
+def norm(
+    input: Tensor,
+    p: float | str | None = "fro",
+    dim: int | Sequence[int] | None = None,
+    keepdim: bool = False,
+    out: Tensor | None = None,
+    dtype: _C.dtype | None = None,
+) -> Tensor:
+    """The norm of the elements over `dim`, taken as one vector."""
+    if p == "nuc":
+        refuse("the nuclear norm")
+    order = 2 if p is None or p == "fro" else p
+    return aten.linalg_vector_norm(input, order, dim, keepdim, dtype=dtype, out=out)
+
+
+def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
+    return aten.meshgrid(_unpacked(tensors), indexing=indexing)
+
+
+def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
+    return aten.broadcast_tensors(tensors)
+
+
+def _each(operator: Any, tensors: tuple[Any, ...]) -> Any:
+    if len(tensors) == 1 and isinstance(tensors[0], Tensor):
+        return operator(tensors[0])
+    return tuple(map(operator, _unpacked(tensors)))
+
+
+def atleast_1d(*tensors: Any) -> Any:
+    return _each(aten.atleast_1d, tensors)
+
+
+def atleast_2d(*tensors: Any) -> Any:
+    return _each(aten.atleast_2d, tensors)
+
+
+def atleast_3d(*tensors: Any) -> Any:
+    return _each(aten.atleast_3d, tensors)
+
+
+def _requested(results: tuple[Tensor, ...], inverse: bool, counts: bool) -> Any:
+    return tuple(compress(results, (True, inverse, counts))) if inverse or counts else results[0]
+
+
+def unique(
+    input: Tensor,
+    sorted: bool = True,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    dim: int | None = None,
+) -> Any:
+    wanted = (return_inverse, return_counts)
+    if dim is None:
+        return _requested(aten._unique2(input, sorted, *wanted), *wanted)
+    return _requested(aten.unique_dim(input, dim, sorted, *wanted), *wanted)
+
+
+def unique_consecutive(
+    input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
+) -> Any:
+    wanted = (return_inverse, return_counts)
+    return _requested(aten.unique_consecutive(input, *wanted, dim), *wanted)

@@ -4,14 +4,10 @@ from __future__ import annotations
 
 import math
 import warnings
-from typing import TYPE_CHECKING
 
 import rushlight
-from rushlight import Tensor, no_grad
+from rushlight import Generator, Tensor, no_grad
 from rushlight._aten import aten
-
-if TYPE_CHECKING:
-    from rushlight._C import Generator
 
 _GAINS = {"tanh": 5 / 3, "relu": math.sqrt(2), "selu": 0.75, "linear": 1, "sigmoid": 1}
 _GAINS |= {f"conv{kind}{rank}d": 1 for kind in ("", "_transpose") for rank in (1, 2, 3)}

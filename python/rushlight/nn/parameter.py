@@ -57,7 +57,7 @@ class Parameter(Tensor, metaclass=_MarkedType):
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         from rushlight import _utils
 
-        arguments = (self.data, self.requires_grad, OrderedDict())
+        arguments: tuple[Any, ...] = (self.data, self.requires_grad, OrderedDict())
         if vars(self):
             return _utils._rebuild_parameter_with_state, (*arguments, vars(self))
         return _utils._rebuild_parameter, arguments

@@ -15,6 +15,7 @@ from typing import IO, Any
 
 from rushlight import _C
 from rushlight._C import UntypedStorage
+from rushlight._tensor import TensorClass
 from rushlight._unsupported import refuse
 from rushlight.serialization._format import LOCAL_HEADER_BYTES, bytes_of, renamed
 from rushlight.storage import STORAGE_CLASSES, TypedStorage
@@ -22,7 +23,7 @@ from rushlight.types import FileLike
 
 _ALIGNMENT = 64  # Of each entry's data, so that a mapped file gives aligned tensors.
 _ZIP64_FIELD_BYTES = 20
-_CONSTANT_TYPES = (_C.dtype, _C.memory_format)
+_CONSTANT_TYPES = (_C.dtype, _C.memory_format, TensorClass)
 _EXTENSION_TYPES = (_C.Tensor, _C.Size, _C.device, UntypedStorage)
 
 

@@ -1,0 +1,21 @@
+"""Special functions, each of which is also at the top level or in `nn.functional`."""
+
+from rushlight._aten import aten
+
+digamma = aten.digamma
+erf = aten.erf
+erfc = aten.erfc
+erfinv = aten.erfinv
+exp2 = aten.exp2
+expm1 = aten.expm1
+log1p = aten.log1p
+log_softmax = aten.log_softmax
+logit = aten.logit
+logsumexp = aten.logsumexp
+round = aten.round
+sinc = aten.sinc
+softmax = aten.softmax
+xlogy = aten.xlogy
+expit = aten.sigmoid
+gammaln = aten.lgamma
+psi = aten.digamma

@@ -1,0 +1,186 @@
+"""Grad modes, `autograd.Function`, custom operators and `__torch_function__`."""
+
+import gc
+import weakref
+
+import pytest
+from side_by_side import like_pytorch, outcome, submodule
+
+import rushlight
+
+
+def leaf(lib, *values):
+    return lib.tensor(values, dtype=lib.float32, requires_grad=True)
+
+
+@like_pytorch
+def test_grad_modes_as_contexts_and_decorators(lib):
+    def state():
+        return lib.is_grad_enabled(), lib.is_inference_mode_enabled()
+
+    for mode in (lib.no_grad, lib.inference_mode, lambda: lib.set_grad_enabled(False)):
+        with mode():
+            yield state()
+        yield state(), mode()(state)(), state()
+    yield lib.no_grad(state)(), lib.inference_mode(state)()
+    with lib.no_grad():
+        yield lib.enable_grad()(state)(), lib.inference_mode(False)(state)()
+    yield outcome(lib.no_grad()(lambda: 1 / 0)), state()
+
+
+@like_pytorch
+def test_a_decorated_generator_has_its_mode_only_while_it_runs(lib):
+    seen = []
+
+    @lib.no_grad()
+    def steps():
+        try:
+            seen.append((yield lib.is_grad_enabled()))
+            yield
+        except KeyError:
+            yield lib.is_grad_enabled()
+        finally:
+            seen.append(lib.is_grad_enabled())
+
+    running = steps()
+    yield next(running), lib.is_grad_enabled(), running.send("sent"), running.throw(KeyError())
+    yield running.close(), seen, list(steps())
+
+
+@like_pytorch
+def test_grad_and_backward(lib):
+    x, y, unused = leaf(lib, 1, 2), leaf(lib, 3, 4), leaf(lib, 5)
+    grad = lib.autograd.grad
+    yield grad(x * y, [x, y], lib.ones(2)), x.grad
+    yield grad(x.sum(), unused, allow_unused=True), grad(x.sum(), unused, materialize_grads=True)
+    for bad in ((x.sum(), unused), (x * y, x), (x.sum(), [])):
+        yield outcome(lambda arguments=bad: grad(*arguments))
+    yield grad(grad((x**3).sum(), x, create_graph=True)[0].sum(), x)
+    (x * y).sum().backward(inputs=[y])
+    yield x.grad, y.grad
+
+
+@like_pytorch
+def test_function(lib):
+    class Scaled(lib.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, factor, y):
+            result, order = (x * factor).exp(), x + 1
+            ctx.save_for_backward(result, None)
+            ctx.mark_non_differentiable(order)
+            ctx.factor = factor
+            return result, "label", order, x * y
+
+        @staticmethod
+        def backward(ctx, grad, *others):
+            seen.append((ctx.needs_input_grad, [x if x is None else x.detach() for x in others]))
+            return grad * ctx.saved_tensors[0] * ctx.factor, None, None
+
+    seen, x = [], leaf(lib, 1, 2)
+    outputs = Scaled.apply(x, 0.5, lib.ones(2))
+    yield outputs, outputs[0].grad_fn.name()
+    (first,) = lib.autograd.grad(outputs[0].sum(), x, create_graph=True)
+    first.sum().backward()
+    yield first, x.grad, list(seen), outcome(outputs[0].sum().backward)
+    with lib.no_grad():
+        yield Scaled.apply(x, 0.5, x)
+
+
+@like_pytorch
+def test_function_in_place_with_setup_context(lib):
+    class Double(lib.autograd.Function):
+        @staticmethod
+        def forward(x, times=2):
+            return x.mul_(times)
+
+        @staticmethod
+        def setup_context(ctx, inputs, output):
+            ctx.mark_dirty(inputs[0])
+            ctx.times = inputs[1]
+
+        @staticmethod
+        @lib.autograd.function.once_differentiable
+        def backward(ctx, grad):
+            return grad * ctx.times, None
+
+    x = leaf(lib, 1, 2)
+    y = x + 1
+    yield Double.apply(y) is y, outcome(lambda: Double.apply(leaf(lib, 1)))
+    (first,) = lib.autograd.grad((y * y).sum(), x, create_graph=True)
+    yield first, outcome(first.sum().backward)
+
+
+def test_a_function_that_saves_its_result_does_not_keep_it_alive():
+    class Exp(rushlight.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(result := x.exp())
+            return result
+
+    gc.disable()
+    try:
+        reference = weakref.ref(Exp.apply(leaf(rushlight, 1)))
+        assert reference() is None
+    finally:
+        gc.enable()
+
+
+@like_pytorch
+def test_custom_operator(lib):
+    def cube(x, scale=1.0):
+        return scale * x**3
+
+    def remember(ctx, inputs, output):
+        ctx.save_for_backward(inputs[0])
+        ctx.scale = inputs[1]
+
+    schema = "(Tensor x, float scale=1.0) -> Tensor"
+    lib.library.custom_op("tests::cube", cube, mutates_args=(), schema=schema)
+    x = leaf(lib, 1, 2)
+    yield outcome(lib.ops.tests.cube(x).sum().backward), hasattr(lib.ops.tests, "absent")
+    lib.library.register_fake("tests::cube", lambda x, scale=1.0: lib.empty_like(x))
+    lib.library.register_autograd(
+        "tests::cube",
+        lambda ctx, grad: (3 * ctx.scale * grad * ctx.saved_tensors[0] ** 2, None),
+        setup_context=remember,
+    )
+    lib.ops.tests.cube(x, scale=2.0).sum().backward()
+    yield x.grad, lib.ops.tests.cube.default(lib.empty(3, device="meta"))
+
+
+def test_extensions_for_libtorch_are_refused_but_may_be_described():
+    with pytest.raises(OSError, match="libtorch"):
+        rushlight.ops.load_library("vision.so")
+    assert rushlight.library.register_fake("vision::absent")(len) is len
+
+
+@like_pytorch
+def test_subclasses_and_modes(lib):
+    seen = []
+
+    class Plain(lib.Tensor):
+        pass
+
+    class Logged(Plain):
+        @classmethod
+        def __torch_function__(cls, func, types, args=(), kwargs=None):
+            seen.append(func.__name__)
+            return super().__torch_function__(func, types, args, kwargs)
+
+    class Foreign:
+        @classmethod
+        def __torch_function__(cls, func, types, args=(), kwargs=None):
+            return "foreign" if func is lib.add else NotImplemented
+
+    class Doubling(submodule(lib, "overrides").TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            return func(*args, **kwargs or {}) * 2
+
+    x = lib.ones(2)
+    plain, logged = x.as_subclass(Plain), x.as_subclass(Logged)
+    results = [plain * 2, lib.mul(plain, logged), plain.max(0).values, lib.nn.Parameter(x) + 1]
+    yield [type(result).__name__ for result in results], list(seen)
+    yield lib.add(x, Foreign()), outcome(lambda: lib.mul(x, Foreign()))
+    with Doubling(), Doubling():
+        result = lib.neg(x)
+    yield result, lib.neg(x)

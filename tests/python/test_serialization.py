@@ -1,0 +1,127 @@
+"""Checkpoints travel both ways between rushlight and PyTorch."""
+
+import fractions
+import io
+import os
+import pickle
+import threading
+import zipfile
+
+import pytest
+import torch
+from side_by_side import assert_same
+
+import rushlight
+
+
+def contents(lib):
+    base = lib.arange(12.0).reshape(3, 4)
+    tagged = lib.ones(1)
+    tagged.note = "kept"
+    return {
+        "base": base,
+        "view": base[1:, 1].detach(),
+        "kinds": [base.to(kind) for kind in (lib.bfloat16, lib.int8, lib.bool, lib.uint16)],
+        "others": (lib.tensor(3), lib.empty(0, 2), lib.empty(2, device="meta"), tagged),
+        "parameter": lib.nn.Parameter(lib.ones(2)),
+        "plain": [lib.float16, lib.device("cpu"), lib.Size([2, 3]), {1, 2}, b"\xff", 1j],
+    }
+
+
+def check_loaded(lib, loaded):
+    if lib is torch:
+        assert_same(contents(rushlight), loaded)
+    else:
+        assert_same(loaded, contents(torch))
+    assert isinstance(loaded["parameter"], lib.nn.Parameter)
+    assert loaded["others"][-1].note == "kept"
+    loaded["base"][1, 1] = -1
+    assert loaded["view"].tolist() == [-1, 9]
+
+
+@pytest.mark.parametrize("mmap", [False, True])
+@pytest.mark.parametrize(
+    ("writer", "reader"), [(torch, rushlight), (rushlight, torch), (rushlight, rushlight)]
+)
+def test_round_trip(writer, reader, mmap, tmp_path):
+    writer.save(contents(writer), tmp_path / "a.pt")
+    loaded = reader.load(tmp_path / "a.pt", mmap=mmap)
+    assert loaded["base"].data_ptr() % 64 == 0
+    check_loaded(reader, loaded)
+
+
+def test_legacy_format():
+    file = io.BytesIO()
+    base = torch.arange(6.0)
+    torch.save([base, base[2:].long(), base[3:]], file, _use_new_zipfile_serialization=False)
+    assert_same(rushlight.load(io.BytesIO(file.getvalue())), [base, base[2:].long(), base[3:]])
+    with pytest.raises(RuntimeError, match="truncated"):
+        rushlight.load(io.BytesIO(file.getvalue()[:-3]))
+
+
+@pytest.mark.parametrize(("writer", "reader"), [(torch, rushlight), (rushlight, torch)])
+def test_whole_modules(writer, reader, tmp_path):
+    model = writer.nn.Sequential(writer.nn.Linear(2, 3), writer.nn.GELU(), writer.nn.LayerNorm(3))
+    writer.save(model, tmp_path / "a.pt")
+    with pytest.raises(pickle.UnpicklingError, match="Sequential"):
+        reader.load(tmp_path / "a.pt")
+    loaded = reader.load(tmp_path / "a.pt", weights_only=False)
+    assert loaded(reader.ones(2)).tolist() == pytest.approx(
+        model(writer.ones(2)).tolist(), abs=1e-5
+    )
+
+
+def saved(value):
+    file = io.BytesIO()
+    rushlight.save(value, file)
+    return file.getvalue()
+
+
+def edited(content, record, edit):
+    result = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(content)) as old, zipfile.ZipFile(result, "w") as new:
+        for name in old.namelist():
+            new.writestr(name, edit(old.read(name)) if name.endswith(record) else old.read(name))
+    return result.getvalue()
+
+
+def test_map_location():
+    content = saved(rushlight.ones(2))
+    for place in ("meta", {"cpu": "meta"}, lambda storage, _: storage.to(device="meta")):
+        assert rushlight.load(io.BytesIO(content), map_location=place).is_meta
+
+
+def test_only_allowed_names_are_loaded():
+    content = saved(fractions.Fraction(1, 3))
+    with rushlight.serialization.safe_globals([fractions.Fraction]):
+        assert rushlight.load(io.BytesIO(content)) == fractions.Fraction(1, 3)
+    with pytest.raises(pickle.UnpicklingError, match=r"fractions\.Fraction"):
+        rushlight.load(io.BytesIO(content))
+    set_class_attribute = b"ctorch\nTensor\n(N}Vplanted\nK\x01stb."
+    with pytest.raises(pickle.UnpicklingError, match="alter a class"):
+        rushlight.load(io.BytesIO(edited(content, "data.pkl", lambda _: set_class_attribute)))
+
+
+def test_damage_is_reported():
+    good = saved(rushlight.full((100,), 1.5))
+    flipped = bytearray(good)
+    flipped[good.index(b"\x00\x00\xc0\x3f")] ^= 1
+    for bad in (
+        b"",
+        b"<html>",
+        good[:-10],
+        bytes(flipped),
+        edited(good, "data/0", lambda data: data[:8]),
+        edited(good, "data.pkl", lambda data: b"\xff" * 9),
+        edited(good, "data.pkl", lambda data: data.replace(b"Kd\x85", b"Ke\x85")),
+    ):
+        with pytest.raises((RuntimeError, pickle.UnpicklingError)):
+            rushlight.load(io.BytesIO(bad))
+
+
+def test_a_failed_save_keeps_the_earlier_file(tmp_path):
+    rushlight.save(1, tmp_path / "a.pt")
+    with pytest.raises(TypeError):
+        rushlight.save([rushlight.ones(2), threading.Lock()], tmp_path / "a.pt")
+    assert os.listdir(tmp_path) == ["a.pt"]
+    assert rushlight.load(tmp_path / "a.pt") == 1
