@@ -104,6 +104,11 @@ class TensorMethods(_Tensor):
 
         return norm(self, p, dim, keepdim, dtype=dtype)
 
+    def nonzero(self, *, as_tuple: bool = False) -> Any:
+        from rushlight.functional import nonzero
+
+        return nonzero(self, as_tuple=as_tuple)
+
     def unique(self, *args: Any, **kwargs: Any) -> Any:
         from rushlight.functional import unique
 

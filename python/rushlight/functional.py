@@ -72,6 +72,12 @@ def atleast_3d(*tensors: Any) -> Any:
     return _each(aten.atleast_3d, tensors)
 
 
+def nonzero(input: Tensor, *, out: Tensor | None = None, as_tuple: bool = False) -> Any:
+    if as_tuple and out is not None:
+        raise RuntimeError("nonzero: out= cannot be combined with as_tuple=True")
+    return aten.where(input) if as_tuple else aten.nonzero(input, out=out)
+
+
 def _requested(results: tuple[Tensor, ...], inverse: bool, counts: bool) -> Any:
     return tuple(compress(results, (True, inverse, counts))) if inverse or counts else results[0]
 

@@ -1,0 +1,30 @@
+#pragma once
+
+// Ops that copy elements into a new arrangement. Parameters are as in PyTorch.
+
+#include "rushlight/ops/op.h"
+
+namespace rushlight::ops {
+
+// join.cpp
+extern const Op<Tensor(TensorList, int64_t)> cat;
+extern const Op<Tensor(TensorList, int64_t)> stack;
+
+// pad.cpp
+/// (self, pad, value = 0)
+extern const Op<Tensor(const Tensor&, IntList, Scalar)> constant_pad_nd;
+
+// rearrange.cpp
+extern const Op<Tensor(const Tensor&, IntList)> flip;
+extern const Op<Tensor(const Tensor&, IntList)> repeat;
+/// (self, repeats, dim = none)
+extern const Op<Tensor(const Tensor&, int64_t, OptionalInt, OptionalInt)> repeat_interleave;
+
+// triangle.cpp
+extern const Op<Tensor(const Tensor&, int64_t)> tril;
+extern const Op<Tensor(const Tensor&, int64_t)> triu;
+
+/// Whether the strides are those of a channels-last tensor, and not also those of a row-major one.
+MemoryFormat suggested_format(const Tensor& tensor);
+
+}  // namespace rushlight::ops

@@ -1,0 +1,126 @@
+// Ops that keep, or build, a part of a matrix that a diagonal bounds.
+
+#include <algorithm>
+
+#include "rushlight/ops/creation/copy.h"
+#include "rushlight/ops/creation/factories.h"
+#include "rushlight/ops/kernel.h"
+#include "rushlight/ops/shape/shape.h"
+#include "rushlight/ops/view/view.h"
+
+namespace rushlight::ops {
+namespace {
+
+constexpr int64_t kBlockRows = 8;
+constexpr int64_t kBlockColumns = 128;
+/// How many elements make it worth waking another CPU thread.
+constexpr int64_t kGrain = 32768;
+
+/// Keeps the elements whose column less their row lies in [lowest, highest].
+void keep_band(Array out, Array in, Tile lowest, Tile highest, Tile share) {
+  in.sizes = out.sizes;
+  const Tile across = ir::ceil_div(out.size(2), kBlockColumns);
+  const Tile down = ir::ceil_div(out.size(1), kBlockRows);
+  const Tile first = ir::program_id(0) * share;
+  const Tile last = ir::minimum(first + share, out.size(0) * down * across);
+  for (const Tile block : ir::steps(first, last, 1)) {
+    const Tile matrix = block / across / down;
+    const Tile row = block / across % down * kBlockRows;
+    const Tile column = block % across * kBlockColumns;
+    const Tile diagonal = ir::arange(kBlockColumns) - ir::arange(kBlockRows).unsqueeze(1);
+    const auto local = [&](const Tile& bound) {
+      return ir::minimum(ir::maximum(bound + row - column, -kBlockRows), kBlockColumns).to(ir::i32);
+    };
+    const Tile kept = (diagonal >= local(lowest)) & (diagonal <= local(highest));
+    const Tile x = in[matrix].load({row, column}, {kBlockRows, kBlockColumns});
+    out[matrix].store({row, column}, ir::where(kept, x, ir::zeros({}, x.dtype())));
+  }
+}
+
+const Kernel kKeepBand{"triangle", keep_band};
+
+template <bool kUpper>
+Tensor triangle(const Tensor& self, int64_t diagonal) {
+  if (self.dim() < 2) {
+    fail("{}: expected at least 2 dimensions, but got shape {}", kUpper ? "triu" : "tril",
+         self.sizes());
+  }
+  Tensor result = Tensor::empty(self.sizes(), self.dtype(), self.device());
+  if (self.numel() == 0) return result;
+  const int64_t rows = self.size(-2);
+  const int64_t columns = self.size(-1);
+  const Shape sizes{self.numel() / (rows * columns), rows, columns};
+  const Tensor source = contiguous(self);
+  Strided out(result, sizes, contiguous_strides(sizes));
+  Strided in(source, sizes, out.strides);
+  out.specialised = in.specialised = self.device().is_cpu();
+  diagonal = std::clamp(diagonal, -rows, columns);
+  const int64_t blocks = sizes[0] * ceil_div(rows, kBlockRows) * ceil_div(columns, kBlockColumns);
+  const int64_t share =
+      chip(self.device()).simt ? 1 : ceil_div(blocks, ceil_div(self.numel(), kGrain));
+  kKeepBand.launch({ceil_div(blocks, share)}, out, in, kUpper ? diagonal : -rows,
+                   kUpper ? columns : diagonal, share);
+  return result;
+}
+
+Tensor embedded(const Tensor& self, int64_t offset, int64_t dim1, int64_t dim2) {
+  const int64_t length = self.size(-1);
+  dim1 = wrap_dim(dim1, self.dim() + 1);
+  dim2 = wrap_dim(dim2, self.dim() + 1);
+  if (dim1 == dim2) fail("diag_embed: the dimensions cannot be identical, but both are {}", dim1);
+  int64_t side = 0;
+  if (offset < 0 ? __builtin_sub_overflow(length, offset, &side)
+                 : __builtin_add_overflow(length, offset, &side)) {
+    fail("diag_embed: the offset {} is too large", offset);
+  }
+  Shape sizes = self.sizes().drop_back();
+  sizes.insert_at(std::min(dim1, dim2), side);
+  sizes.insert_at(std::max(dim1, dim2), side);
+  Tensor result = zeros(sizes, self.options());
+  copy.in_place(diagonal(result, offset, dim1, dim2), self);
+  return result;
+}
+
+}  // namespace
+
+const Op<Tensor(const Tensor&, int64_t)> tril{
+    "tril(Tensor self, int diagonal=0) -> Tensor",
+    {.kernel = triangle<false>,
+     .derivative =
+         [](Recorder& r, const Tensor& self, int64_t diagonal) {
+           r.gradient(self, [=](const Tensor& grad) { return tril(grad, diagonal); });
+         },
+     .forms = kAllForms}};
+
+const Op<Tensor(const Tensor&, int64_t)> triu{
+    "triu(Tensor self, int diagonal=0) -> Tensor",
+    {.kernel = triangle<true>,
+     .derivative =
+         [](Recorder& r, const Tensor& self, int64_t diagonal) {
+           r.gradient(self, [=](const Tensor& grad) { return triu(grad, diagonal); });
+         },
+     .forms = kAllForms}};
+
+const Op<Tensor(const Tensor&, int64_t, int64_t, int64_t)> diag_embed{
+    "diag_embed(Tensor self, int offset=0, int dim1=-2, int dim2=-1) -> Tensor",
+    {.kernel = embedded,
+     .derivative = [](Recorder& r, const Tensor& self, int64_t offset, int64_t dim1, int64_t dim2) {
+       r.gradient(self, [=](const Tensor& grad) { return diagonal(grad, offset, dim1, dim2); });
+     }}};
+
+const Op<Tensor(const Tensor&, int64_t)> diag{
+    "diag(Tensor self, int diagonal=0) -> Tensor",
+    {.composed = [](const Tensor& self, int64_t offset) {
+      if (self.dim() == 1) return diag_embed(self, offset);
+      if (self.dim() != 2)
+        fail("diag: expected a vector or a matrix, but got shape {}", self.sizes());
+      return clone(diagonal(self, offset));
+    }}};
+
+const Op<Tensor(const Tensor&, int64_t)> diagflat{
+    "diagflat(Tensor self, int offset=0) -> Tensor",
+    {.composed = [](const Tensor& self, int64_t offset) {
+      return diag_embed(reshape(self, {-1}), offset);
+    }}};
+
+}  // namespace rushlight::ops
