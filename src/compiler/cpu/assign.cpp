@@ -18,8 +18,8 @@ bool can_transpose_into(const Code& code, const View& to, const View& from, int6
 }
 
 /// Gives the index from which the row is all the same.
-Index assign_row(Kernel& kernel, const View& to, ir::Value tile, Sweep& sweep, Indices position,
-                 int64_t dim, const Index& end, bool rare) {
+Index assign_row(Kernel& kernel, View& to, ir::Value tile, Sweep& sweep, Indices position,
+                 int64_t dim, const Index& end, Manner manner) {
   Code& code = kernel.code;
   const int64_t size = to.axes[dim].size;
   const int64_t lanes = code.lanes_for(size);
@@ -35,19 +35,20 @@ Index assign_row(Kernel& kernel, const View& to, ir::Value tile, Sweep& sweep, I
   };
 
   // Past the end of a block, one vector is computed and the rest are copies of it.
+  const bool rare = manner == Manner::Rare;
   const bool settles = !row.settled.known() && size >= 8 * lanes && !rare;
+  const bool fills = settles && manner != Manner::Abridged;
   Sweep::Options options{.lanes = lanes, .compact = rare};
   Values last;
-  if (settles) {
-    options.settled = row.settled;
-    last.push_back(llvm::zero(to.element.in_register(lanes)));
-  }
+  if (settles) options.settled = row.settled;
+  if (fills) last.push_back(llvm::zero(to.element.in_register(lanes)));
   last = sweep.run(end, options, last, [&](Step& step, const Values&) {
     const Value vector = evaluate(step);
     write(step.first, vector, !step.is_whole());
-    return settles ? Values{vector} : Values{};
+    return fills ? Values{vector} : Values{};
   });
-  if (settles) {
+  if (settles && !fills) to.axes[dim].last_stored = ceil_to(row.settled, lanes);
+  if (fills) {
     const Value filler = code.splat(code.extract(last[0], llvm::int32(0)), lanes);
     code.loop({sweep.stop(), end}, lanes, [&](const Index& first) { write(first, filler, true); });
   }
@@ -64,10 +65,11 @@ std::vector<Interval> rows_of(const Indices& extents, int64_t dim) {
   return box;
 }
 
-View assign(Kernel& kernel, View to, ir::Value tile, const Indices& extents, bool rare) {
+View assign(Kernel& kernel, View to, ir::Value tile, const Indices& extents, Manner manner) {
   Code& code = kernel.code;
   const int64_t dim = to.contiguous_axis() >= 0 ? to.contiguous_axis() : std::ssize(to.axes) - 1;
   const int64_t size = to.axes[dim].size;
+  invariant(size == 1 || to.axes[dim].stride.is(1), "a buffer has no contiguous axis");
   to.axes[dim].settled = size;
   if (const View from = kernel.find_view(tile); can_transpose_into(code, to, from, dim)) {
     transpose(code, to, from, extents);
@@ -78,7 +80,7 @@ View assign(Kernel& kernel, View to, ir::Value tile, const Indices& extents, boo
   const Values settled = code.nest(
       rows_of(extents, dim), {llvm::int64(0)}, [&](const Indices& position, const Values& latest) {
         Sweep sweep(kernel, transposed, position, dim, size);
-        const Index own = assign_row(kernel, to, tile, sweep, position, dim, extents[dim], rare);
+        const Index own = assign_row(kernel, to, tile, sweep, position, dim, extents[dim], manner);
         if (own.known()) fixed = own;
         return Values{later(code.index(latest[0]), own, size).value()};
       });

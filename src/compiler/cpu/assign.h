@@ -7,9 +7,16 @@ namespace rushlight::compiler::cpu {
 /// The box [0, extents), but with a single position along `dim`, where a sweep runs instead.
 std::vector<Interval> rows_of(const Indices& extents, int64_t dim);
 
+enum class Manner : uint8_t {
+  Plain,
+  Rare,      ///< Favours small code over fast code.
+  Abridged,  ///< For a tile of one row: stops where that settles, and notes this in the view.
+};
+
 /// Evaluates the first `extents` of `tile` into the scratch buffer `to`, converting to its type.
-/// Gives `to` with a note of where its rows settle. `rare` favours small code over fast code.
-View assign(Kernel& kernel, View to, ir::Value tile, const Indices& extents, bool rare = false);
+/// Gives `to` with a note of where its rows settle.
+View assign(Kernel& kernel, View to, ir::Value tile, const Indices& extents,
+            Manner manner = Manner::Plain);
 
 /// One buffer's part in `assign_together`.
 struct Assignment {

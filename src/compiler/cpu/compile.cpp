@@ -15,7 +15,7 @@ std::string compile(const ir::Function& function, const Target& target) {
   const llvm::Target machine{.triple = "x86_64-unknown-linux-gnu",
                              .processor = std::string(target.processor),
                              .features = std::string(target.features),
-                             .passes = "early-cse,simplifycfg,licm,dce"};
+                             .passes = "sroa,early-cse,simplifycfg,licm,dce"};
   if (debugging(Debug::Code)) {
     debug_print(ir::print(prepared));
     debug_print(lowered.text);

@@ -12,6 +12,9 @@ namespace rushlight::compiler::cpu {
 
 using ir::Opcode;
 
+/// Buffers up to this size go on the stack, from where LLVM may move them to registers.
+constexpr int64_t kMostStackBytes = 512;
+
 Kernel::Kernel(const ir::Function& function, const Target& target)
     : function(function),
       plan(function),
@@ -103,14 +106,19 @@ Indices Kernel::extents(ir::Value value) {
 }
 
 Value Kernel::allocate(int64_t bytes, int until) {
+  // The slack is for a vector of the widest elements that is read past the end.
+  const int64_t slack = 2 * code.target().vector_bytes;
+  if (bytes <= kMostStackBytes) {
+    const int64_t lines = ceil_div(bytes + slack, kScratchAlignment);
+    return code.allocate({"i8", kScratchAlignment}, lines);
+  }
   std::erase_if(reservations_, [&](const Reservation& taken) { return taken.until < now; });
   bytes = round_up(bytes, kScratchAlignment);
   int64_t begin = 0;
   auto next = reservations_.begin();
   for (; next != reservations_.end() && next->begin < begin + bytes; ++next) begin = next->end;
   reservations_.insert(next, {begin, begin + bytes, std::max(until, now)});
-  // The slack is for a vector of the widest elements that is read past the end.
-  scratch_bytes_ = std::max(scratch_bytes_, begin + bytes + 2 * code.target().vector_bytes);
+  scratch_bytes_ = std::max(scratch_bytes_, begin + bytes + slack);
   // Always a new name, since buffers are told apart by their pointers.
   return code.emit({"ptr"}, "getelementptr i8, ptr %scratch, i64 {}", begin);
 }
@@ -126,7 +134,7 @@ View Kernel::buffer(const ir::Type& type, int until) {
 View Kernel::roomy_buffer(Element element, IntList shape, int64_t axis) {
   View view{.element = element, .scratch = true, .roomy = true};
   const int64_t side = square_side(code, element);
-  int64_t count = round_up(shape[axis], side);
+  int64_t count = shape[axis] == 1 ? 1 : round_up(shape[axis], side);
   // Rows that are a multiple of 1 KiB apart would share a few sets of the cache.
   if (count * element.bytes() % 1024 == 0) count += kScratchAlignment / element.bytes();
   view.axes.resize(shape.size());

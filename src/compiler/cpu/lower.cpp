@@ -104,7 +104,11 @@ class Lowering {
     const bool in_place =
         buffer && !kernel_.view(result) && kernel_.reading(result, buffer) != Reading::Rearranged;
     if (!in_place) buffer = kernel_.buffer(kernel_.type(result), entry.last_read);
-    kernel_.bind(result, assign(kernel_, buffer, result, kernel_.extents(result)));
+    const ir::Type& type = kernel_.type(result);
+    const bool abridged =
+        !in_place && !entry.addressed && type.shape[innermost(type.shape)] == type.count();
+    kernel_.bind(result, assign(kernel_, buffer, result, kernel_.extents(result),
+                                abridged ? Manner::Abridged : Manner::Plain));
   }
 
   void dot(const Instruction& instruction) {

@@ -17,6 +17,12 @@ int64_t floor_power_of_2(int64_t n) { return static_cast<int64_t>(std::bit_floor
 int64_t accumulators(const Target& target) { return target.vector_registers * 3 / 4; }
 
 Value multiply_add(Code& code, DType sum, const Value& a, const Value& b, const Value& c) {
+  if (a.type != c.type) {
+    const Type halves{"bfloat", 2 * a.type.lanes};
+    const Value left = code.cast("bitcast", a, halves);
+    return code.call(c.type, "llvm.x86.avx512bf16.dpbf16ps.512",
+                     {c, left, code.cast("bitcast", b, halves)});
+  }
   return is_float(sum) ? code.intrinsic("fmuladd", {a, b, c})
                        : code.binary("add", code.binary("mul", a, b), c);
 }
@@ -44,8 +50,9 @@ class Multiplication {
       : code_(code), product_(product), sum_(product.result.element.dtype) {}
 
   Value read(const View& factor, const Value& pointer, int64_t lanes, const Value& mask = {}) {
-    return convert(code_, code_.read(factor.element, pointer, lanes, mask), factor.element.dtype,
-                   sum_);
+    const DType dtype = factor.element.dtype;
+    const Value value = code_.read(dtype, pointer, lanes, mask);
+    return dtype == kBFloat16Pair ? value : convert(code_, value, dtype, sum_);
   }
 
   /// With one row, loads follow each other closely enough to keep memory busy by themselves.

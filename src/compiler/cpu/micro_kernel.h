@@ -6,8 +6,13 @@
 
 namespace rushlight::compiler::cpu {
 
+/// Two bf16 values that are neighbours along the depth, which AVX512-BF16 multiplies as one
+/// element.
+inline constexpr DType kBFloat16Pair = DType::UInt32;
+
 /// `result = start + a b` on the first `rows` and `columns`, summing over the first `depth`. All of
-/// that part of `a` and `b` may be read, and their types widen cheaply to that of the result.
+/// that part of `a` and `b` may be read, and they are both pairs or else widen cheaply to the
+/// result's type.
 struct Product {
   View a;
   View b;

@@ -87,6 +87,7 @@ class Planner {
       const int time = ++clock_;
       plan_.times_.emplace_back(&instruction, time);
       if (changes_memory(instruction.opcode)) writes_.push_back(time);
+      if (instruction.opcode == Opcode::Dot) dots_.push_back(time);
       if (ir::is_control_flow(instruction.opcode)) {
         for (const Region& inner : instruction.regions) number(inner);
         if (instruction.opcode != Opcode::If) loops_.push_back({time, clock_});
@@ -163,7 +164,9 @@ class Planner {
   }
 
   void close_reads(Value value) {
+    entry(value).addressed = note(value).needs_buffer;
     for (const int site : note(value).sites) {
+      if (std::binary_search(dots_.begin(), dots_.end(), site)) entry(value).addressed = true;
       entry(value).last_read = std::max(entry(value).last_read, reach(value, site));
     }
   }
@@ -332,6 +335,7 @@ class Planner {
   Plan& plan_;
   std::vector<Note> notes_;
   std::vector<int> writes_;
+  std::vector<int> dots_;
   std::vector<Span> loops_;
   int clock_ = 0;
   bool changed_ = false;

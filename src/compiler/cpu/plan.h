@@ -30,6 +30,8 @@ class Plan {
     const ir::Instruction* definition = nullptr;  ///< Null for a region's argument.
     int time = 0;
     bool buffered = false;
+    /// Whether a dot, gather or reshape may read the buffer by its layout, rather than by a sweep.
+    bool addressed = false;
     /// When the last loop that reads the tile is over; -1 if none does.
     int last_read = -1;
     /// For each dimension. The bounds can be computed by the time that the tile is.

@@ -16,6 +16,11 @@ using ir::Opcode;
 /// cost little to run, and a second copy would double the time to compile.
 constexpr int64_t kHeavy = 40;
 
+/// A short, light sweep is written out step by step. That saves its loop, and lets LLVM keep small
+/// buffers in registers.
+constexpr int64_t kMostUnrolledSteps = 8;
+constexpr int64_t kMostUnrolledWeight = 48;
+
 /// The dimension of a rearrangement's operand that follows `dim` of its result, or -1.
 int64_t follower(IntList followed, int64_t dim) {
   const auto* found = std::find(followed.begin(), followed.end(), dim);
@@ -241,6 +246,19 @@ Values Sweep::run(const Index& end, const Options& options, const Values& carrie
   };
 
   stop_ = 0;
+  const int64_t steps = size_ / lanes;
+  if (end.is(size_) && size_ % stride == 0 && steps > 1 && steps <= kMostUnrolledSteps &&
+      steps * weight_ <= kMostUnrolledWeight && !options.compact) {
+    const auto each = [&](int64_t width, const auto& step) {
+      Values values = carried;
+      for (int64_t first = 0; first < size_; first += width) values = step(first, values);
+      return values;
+    };
+    stop_ = size_;
+    return code.choose((whole_.begin <= 0) & (size_ <= whole_.end),
+                       [&] { return each(stride, whole_steps); },
+                       [&] { return each(lanes, partial_step); });
+  }
   if (whole_.is(size_) && size_ % stride == 0) {
     return code.advance(stop_, last, stride, carried, whole_steps);
   }

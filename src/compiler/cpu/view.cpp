@@ -3,9 +3,14 @@
 namespace rushlight::compiler::cpu {
 namespace {
 
+Index stored_index(const Index& index, const std::optional<Index>& last_stored) {
+  return last_stored && !index.is(0) ? min(index, *last_stored) : index;
+}
+
 /// A scalar pointer if the lanes are adjacent, and otherwise one for each lane.
 Value lane_pointers(Code& code, const Line& line, const Index& first, int64_t lanes) {
-  Value start = code.address(line.element, line.pointer, first * line.stride);
+  Value start =
+      code.address(line.element, line.pointer, stored_index(first, line.last_stored) * line.stride);
   if (line.stride.is(1) || lanes == 1) return start;
   const Value steps =
       code.binary("mul", code.iota({"i64", lanes}, 0), code.splat(line.stride.value(), lanes));
@@ -30,7 +35,7 @@ Value View::address(Code& code, const Indices& position) const {
   Index count = 0;
   for (size_t i = 0; i < axes.size(); ++i) {
     const Axis& axis = axes[i];
-    count = count + position[i] * axis.stride;
+    count = count + stored_index(position[i], axis.last_stored) * axis.stride;
     if (axis.panel != 0) {
       count = count + floor_to(position[i], axis.panel) * (axis.panel_stride / axis.panel - 1);
     }
@@ -74,6 +79,7 @@ Line::Line(Code& code, const View& view, Indices position, int64_t axis)
     : element(view.element),
       stride(view.axes[axis].stride),
       valid(view.axes[axis].valid),
+      last_stored(view.axes[axis].last_stored),
       padding(view.padding),
       scratch(view.scratch) {
   valid.end = pick(view.contains(position, axis), valid.end, 0);

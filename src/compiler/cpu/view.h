@@ -12,6 +12,8 @@ struct Axis {
   Interval valid = {0, size};
   /// From this index on, the elements along the axis are all the same.
   Index settled = size;
+  /// If set, nothing is stored past the vector at this index, which stands for all later ones.
+  std::optional<Index> last_stored;
   /// If not 0, the axis is cut into panels of this many elements, `panel_stride` apart. Only the
   /// operands that `dot` packs have panels.
   int64_t panel = 0;
@@ -59,6 +61,7 @@ struct Line {
   Value pointer;
   Index stride;
   Interval valid;
+  std::optional<Index> last_stored;
   Value padding;
   bool scratch = false;
 };

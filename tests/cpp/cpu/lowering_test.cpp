@@ -5,6 +5,7 @@
 
 #include "cpu/levels.h"
 #include "rushlight/backends/cpu/pages.h"
+#include "rushlight/base/environment.h"
 #include "rushlight/ir/array.h"
 #include "rushlight/ir/builder.h"
 #include "rushlight/ir/control.h"
@@ -122,14 +123,35 @@ TEST_P(Lowering, DotOfEachType) {
     EXPECT_TRUE(multiplies(dtype, "nn", {2, 32, 8}, {3, 43, 11})) << to_string(dtype);
   }
   for (const char* layout : {"nn", "nt", "tn"}) {
-    EXPECT_TRUE(multiplies(bf16, layout, {48, 64, 32}, {55, 83, 45})) << layout;
+    // An odd depth leaves half a pair, and makes the rows' stride odd.
+    for (const int64_t depth : {45, 70}) {
+      EXPECT_TRUE(multiplies(bf16, layout, {48, 64, 32}, {55, 83, depth})) << layout << depth;
+    }
   }
+  EXPECT_TRUE(multiplies(bf16, "nt", {4, 16, 64}, {7, 19, 100}));
 }
 
 TEST_P(Lowering, DotOfRaggedOrPaddedBlocks) {
   EXPECT_TRUE(multiplies(f32, "nn", {23, 75, 19}, {31, 80, 20}));
   EXPECT_TRUE(multiplies(f32, "nt", {3, 7, 37}, {4, 9, 40}, 2));
   EXPECT_TRUE(multiplies(f32, "nn", {4, 32, 8}, {5, 41, 9}, 2));
+  EXPECT_TRUE(multiplies(f32, "sn", {1, 16, 32}, {2, 17, 41}, 2));
+  EXPECT_TRUE(multiplies(f32, "nn", {4, 1, 3}, {5, 2, 4}, 2));
+}
+
+TEST_P(Lowering, DotOfRandomTiles) {
+  const int64_t first =
+      environment_count("FUZZ_FIRST").value_or(100 * static_cast<int>(GetParam()));
+  for (int64_t i = 0; i < environment_count("FUZZ_COUNT").value_or(6); ++i) {
+    Random random(first + i);
+    const auto side = [&] { return random.pick<int64_t>({1, 2, 3, 4, 8, 16, 20, 32, 64, 96}); };
+    const Sizes tile{side(), side(), side()};
+    const Sizes whole{random.between(1, 2 * tile.m), random.between(1, 2 * tile.n),
+                      random.between(1, 2 * tile.k)};
+    const std::string layout{random.pick({'n', 't', 's'}), random.pick({'n', 't', 's'})};
+    const DType dtype = random.pick({f32, f32, bf16, bf16, f64, DType::Float16, DType::Int8});
+    ASSERT_TRUE(multiplies(dtype, layout, tile, whole, random.one_in(4) ? 1 : 0)) << first + i;
+  }
 }
 
 TEST_P(Lowering, TransposesBlocksThatHangOverEveryEdge) {
@@ -154,6 +176,18 @@ TEST_P(Lowering, CountsThePaddingOfWideBlocks) {
     }
     out.store({0, 0}, total + sum(total).unsqueeze(1));
     out.store({0, 512}, total * max(in.load({0, 0}, {4, 512}, 5)).unsqueeze(1));
+    EXPECT_TRUE(sketch.matches(backend())) << columns;
+  }
+}
+
+TEST_P(Lowering, ReusesTheSettledEndOfARow) {
+  for (const int64_t columns : {1, 32, 511, 512}) {
+    Sketch sketch({.streaming = true});
+    const Array in = sketch.matrix(f32, 1, columns);
+    const Array out = sketch.matrix(f32, 515, 512);
+    const Tile costly = floor(in.load({0, 0}, {1, 512}, 7) / 2);
+    out.store({0, 0}, (costly + sum(costly).unsqueeze(1)).broadcast({2, 512}));
+    out.store({2, 0}, costly.transposed());
     EXPECT_TRUE(sketch.matches(backend())) << columns;
   }
 }
