@@ -63,7 +63,8 @@ void Scalar::check_fits(DType dtype) const {
 
 std::string to_string(const Scalar& scalar) {
   if (scalar.category() == Category::Bool) return scalar.to_bool() ? "True" : "False";
-  return scalar.is_float() ? format("{}", scalar.to_double()) : std::to_string(scalar.to_int());
+  return scalar.is_float() ? fmt::format("{}", scalar.to_double())
+                           : std::to_string(scalar.to_int());
 }
 
 }  // namespace rushlight

@@ -42,7 +42,8 @@ Tensor sequence(std::string_view op, int64_t length, DType dtype, Device device,
 }
 
 Tile progression_term(const Tile& index, const Tile&, List<Tile> numbers) {
-  return numbers[0] + numbers[1] * index;
+  if (!is_float(numbers[0].dtype())) return numbers[0] + numbers[1] * index;
+  return ir::fma(numbers[1], index, numbers[0]);
 }
 
 int64_t progression_length(Scalar start, Scalar end, Scalar step, bool whole_numbers) {
