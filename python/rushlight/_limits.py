@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import cache
 
 from rushlight import _C
 
@@ -48,8 +49,15 @@ class finfo(_Limits):
     smallest_normal: float
     tiny: float
 
-    def __init__(self, type: _C.dtype | type[float] | None = None) -> None:
-        name = "float64" if type is float else _name(type or _C.get_default_dtype())
+    def __new__(cls, type: _C.dtype | type[float] | None = None) -> finfo:
+        chosen: object = type or _C.get_default_dtype()
+        return cls._of(chosen)
+
+    @classmethod
+    @cache  # Models ask for the least value at every step.
+    def _of(cls, type: object) -> finfo:
+        self = object.__new__(cls)
+        name = "float64" if type is float else _name(type)
         name = _PARTS.get(name, name)
         if name not in _FLOAT_FIELDS:
             raise TypeError(f"finfo takes a floating-point dtype, but got {type}; use iinfo")
@@ -67,6 +75,10 @@ class finfo(_Limits):
             smallest_normal=2.0 ** (1 - bias),
             tiny=2.0 ** (1 - bias),
         )
+        return self
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return finfo, (_C.dtypes[self.dtype],)
 
     def __repr__(self) -> str:
         names = ("resolution", "min", "max", "eps", "smallest_normal", "tiny")

@@ -63,6 +63,7 @@ def test_traversal(lib):
     for unique in (True, False):
         yield dict(model.named_parameters("m", remove_duplicate=unique))
         yield [name for name, _ in model.named_modules(remove_duplicate=unique)]
+    yield list(model.parameters())
     yield dict(model.named_buffers()), list(model.parameters(recurse=False))
     yield [name for name, _ in model.named_children()]
     order = []

@@ -9,7 +9,7 @@ from itertools import groupby
 from typing import Any, Self, SupportsIndex
 
 from rushlight import Tensor
-from rushlight.nn.modules.module import Module, outline
+from rushlight.nn.modules.module import Module, _enter, outline
 from rushlight.nn.parameter import Parameter
 
 __all__ = ["ModuleDict", "ModuleList", "ParameterDict", "ParameterList", "Sequential"]
@@ -58,12 +58,12 @@ class _ModuleSequence(Module):
         return self.extend(modules)
 
     def append(self, module: Module) -> Self:
-        self.add_module(str(len(self)), module)
-        return self
+        return self.extend([module])
 
     def extend(self, modules: Iterable[Module]) -> Self:
         for module in list(modules):
-            self.add_module(str(len(self)), module)
+            _check_module(module)
+            _enter(self, "_modules", str(len(self._modules)), module)
         return self
 
     def insert(self, index: int, module: Module) -> Self:

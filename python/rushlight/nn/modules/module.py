@@ -139,6 +139,21 @@ def _converted(parameter: Parameter, convert: Callable[[Tensor], Tensor]) -> Par
     return parameter
 
 
+def _all_parameters(root: Module) -> Iterator[Parameter]:
+    """The values of `named_parameters`, without the cost of names. Training does this each step."""
+    seen: dict[int, object] = {id(None): None}
+    pending = [root]
+    while pending:
+        module = pending.pop()
+        if id(module) not in seen:
+            seen[id(module)] = module
+            for parameter in module._parameters.values():
+                if id(parameter) not in seen:
+                    seen[id(parameter)] = parameter
+                    yield parameter  # type: ignore[misc]
+            pending += reversed(module._modules.values())
+
+
 class Module:
     """A computation with parameters, buffers and submodules, which assignment registers."""
 
@@ -219,9 +234,10 @@ class Module:
     # Members
 
     def __getattr__(self, name: str) -> Any:
+        state = self.__dict__
         for registry in _REGISTRIES:
-            if name in self.__dict__.get(registry, ()):
-                return self.__dict__[registry][name]
+            if name in state.get(registry, ()):
+                return state[registry][name]
         raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -378,6 +394,8 @@ class Module:
         )
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        if recurse and self.__class__.named_parameters is Module.named_parameters:
+            return _all_parameters(self)
         return (parameter for _, parameter in self.named_parameters(recurse=recurse))
 
     def named_buffers(
