@@ -203,10 +203,13 @@ class InstructionWriter {
   Values copy_async() {
     const std::string to = address();
     const std::string from = code_.input(operands_[1]);
+    // As a predicate, the last operand says to ignore the source.
+    const Value& count = operands_[2];
+    const Value last = count.type.element == "i1" ? writer_.binary("xor", count, llvm::constant(DType::Bool, 1)) : count;
     // Only whole vectors can bypass the first-level cache.
     return code_.emit(format("cp.async.{}.shared.global {}, [{}], {}, {};",
                              attribute(1) == simt::kVectorBytes ? "cg" : "ca", to, from,
-                             attribute(1), code_.input(operands_[2])));
+                             attribute(1), code_.input(last)));
   }
 
   Values mma() {

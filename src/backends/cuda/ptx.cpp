@@ -68,6 +68,11 @@ class Translator {
     switch (instruction.op) {
       case Op::Scalar: return {scalar(instruction, operands)};
       case Op::ThreadId: return {special_register("tid.x")};
+      case Op::WarpId: {
+        // A shuffle is how the driver's compiler learns that all the lanes agree.
+        const Value warp = writer_.binary("lshr", special_register("tid.x"), llvm::int32(simt::kLaneBits));
+        return {writer_.call({"i32"}, "llvm.nvvm.shfl.sync.idx.i32", {llvm::int32(-1), warp, llvm::int32(0), llvm::int32(simt::kWarpSize - 1)})};
+      }
       case Op::SharedBase: {
         const Value start =
             writer_.cast("ptrtoint", {{"ptr addrspace(3)"}, "@shared_memory"}, {"i32"});
@@ -151,6 +156,10 @@ class Translator {
     }
     if (instruction.opcode == Opcode::Rem && is_float(result))
       return libdevice("fmod", result, operands);
+    if (result == DType::Float32 && instruction.opcode >= Opcode::Min && instruction.opcode <= Opcode::MaxNum) {
+      constexpr std::string_view kNames[] = {"minimum", "maximum", "minnum", "maxnum"};
+      return writer_.intrinsic(kNames[static_cast<int>(instruction.opcode) - static_cast<int>(Opcode::Min)], operands);
+    }
     return llvm::arithmetic(writer_, instruction.opcode, operand, operands);
   }
 

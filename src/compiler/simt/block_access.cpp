@@ -33,7 +33,7 @@ class Block {
       const Value high = clamp(emit_.subtract(operands[2 + dim], offset), low, extent);
       const Bits bits = dimension_bits(type.shape, dim);
       const Value position =
-          emit_.linear(emit_.thread_id(), layout.mapped(BitMap{each_bit(bits)}.inverse()).threads);
+          emit_.of_thread(layout.mapped(BitMap{each_bit(bits)}.inverse()));
       Axis axis{bits, emit_.multiply(operands[2 + rank + dim], emit_.i64(size_of(type.element))),
                 emit_.subtract(position, emit_.convert(low, kU32)),
                 emit_.convert(emit_.subtract(high, low), kU32)};
@@ -82,13 +82,12 @@ class Block {
                         emit_.u32(0));
   }
 
-  /// How many elements of the vector that starts at `index` are inside.
-  Value count_inside(Bits index) const {
-    Value count = emit_.u32(std::ssize(run));
-    if (ragged_)
-      count = emit_.binary(Opcode::Min, count,
-                           emit_.subtract(ragged_->width, position(*ragged_, index)));
-    return emit_.select(inside(index), count, emit_.u32(0));
+  /// How much of the vector that starts at `index` is inside, as a CopyAsync takes it.
+  Value bytes_inside(Bits index, int64_t element_bytes) const {
+    if (!ragged_) return inside(index);
+    const Value left = emit_.subtract(ragged_->width, position(*ragged_, index));
+    const Value count = emit_.binary(Opcode::Min, left, emit_.u32(std::ssize(run)));
+    return emit_.select(inside(index), emit_.multiply(count, emit_.u32(element_bytes)), emit_.u32(0));
   }
 
   std::vector<Bits> starts;  ///< The first index of each of the thread's vectors.
@@ -189,7 +188,7 @@ void copy_block(Lowering& lowering, const ir::Instruction& load, List<Value> ope
   for (const Bits start : block.starts) {
     const Address from = block.address(start);
     const Address to = lowering.move.address(tile, layout, start);
-    const Value bytes = emit.multiply(block.count_inside(start), emit.u32(size_of(tile.dtype)));
+    const Value bytes = block.bytes_inside(start, size_of(tile.dtype));
     emit.append(Op::CopyAsync, {}, {to.value, emit.add(from.value, emit.i64(from.offset)), bytes},
                 {to.offset, size_of(tile.dtype) * std::ssize(block.run)});
   }

@@ -260,6 +260,11 @@ Value Emitter::linear(Value source, List<Bits> images) {
   return result;
 }
 
+Value Emitter::of_thread(const Layout& layout) {
+  if (layout.lanes() != 0) return linear(thread_id(), layout.threads);
+  return linear(pure(Op::WarpId, kU32, {}), List<Bits>(layout.threads).drop_front(kLaneBits));
+}
+
 Value Emitter::thread_lacks(Bits bits) {
   return binary(Opcode::Eq, both(thread_id(), u32(bits)), u32(0));
 }

@@ -117,7 +117,7 @@ Fragment Lowering::compute(const ir::Instruction& instruction, const Layout& lay
     return get(instruction.operands[0], layout.mapped(map.inverse())).mapped(map);
   }
   if (instruction.opcode == Opcode::Arange) {
-    const Value first = emit.convert(emit.linear(emit.thread_id(), layout.threads), DType::Int32);
+    const Value first = emit.convert(emit.of_thread(layout), DType::Int32);
     return {layout, bits(instruction.result()) & ~layout.covered(),
             [&](Bits index) { return emit.add(first, emit.constant(DType::Int32, index)); }};
   }

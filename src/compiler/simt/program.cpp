@@ -4,7 +4,7 @@ namespace rushlight::compiler::simt {
 namespace {
 
 constexpr std::string_view kNames[] = {
-    "scalar", "thread_id",   "shared_base",   "pack",        "extract",      "shuffle",
+    "scalar", "thread_id", "warp_id",   "shared_base",   "pack",        "extract",      "shuffle",
     "mma",    "load_global", "load_shared",   "load_matrix", "store_global", "store_shared",
     "atomic", "copy_async",  "commit_copies", "wait_copies", "group_mma",    "wait_group_mma",
     "fence",  "barrier",     "touch",         "for",         "while",        "if",

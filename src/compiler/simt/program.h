@@ -27,6 +27,7 @@ enum class Op : uint8_t {
   /// other than Bitcast, Offset and MultipleOf.
   Scalar,
   ThreadId,    ///< u32
+  WarpId,  ///< u32. A chip may keep what derives from it in registers that the lanes share.
   SharedBase,  ///< The address of the byte of shared memory that attribute 0 counts.
   Pack,        ///< The bits of the operands side by side, the first one lowest.
   Extract,     ///< Field number attribute 0 of the operand's bits, as wide as the result.
@@ -45,8 +46,9 @@ enum class Op : uint8_t {
   /// (address, condition, value[, expected value]) gives the old value, or 0. Attribute 0 is an
   /// ir::AtomicKind. It orders no other access.
   Atomic,
-  /// (shared address, global address, u32 count) starts to fill as many shared bytes as attribute 1
-  /// says, with `count` global bytes and then zeros. Attribute 0 moves the shared address.
+  /// (shared address, global address, count) starts to fill as many shared bytes as attribute 1
+  /// says, with `count` global bytes and then zeros. The count is a u32, or an i1 for all or none.
+  /// Attribute 0 moves the shared address.
   CopyAsync,
   CommitCopies,  ///< Makes a batch of this thread's copies since the last one.
   WaitCopies,    ///< Waits until at most attribute 0 of this thread's batches are unfinished.
