@@ -46,7 +46,7 @@ else:
 
 
 def test_counting_devices_leaves_them_usable_after_fork(gpu):
-    assert run("torch.cuda.is_available()" + IN_A_CHILD) == ("3.0", "")
+    assert run("assert torch.cuda.is_available()" + IN_A_CHILD)[0] == "3.0"
 
 
 def test_use_after_fork_says_what_to_do(gpu):
@@ -58,7 +58,8 @@ def test_threads_copy_and_compute_at_once(gpu):
     program = """
 from concurrent.futures import ThreadPoolExecutor
 def work(size):
-    return all((torch.full((size,), i).to('cuda') + 1).sum().item() == (i + 1) * size for i in range(60))
+    sums = [(torch.full((size,), i).to('cuda') + 1).sum().item() for i in range(60)]
+    return sums == [(i + 1) * size for i in range(60)]
 print(all(ThreadPoolExecutor(4).map(work, [1, 3000, 30000, 100000])))
 """
     assert run(program) == ("True", "")

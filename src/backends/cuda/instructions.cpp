@@ -1,6 +1,9 @@
 #include "rushlight/backends/cuda/instructions.h"
 
 #include "rushlight/compiler/llvm/elementwise.h"
+#include "rushlight/compiler/passes/pipeline.h"
+#include "rushlight/ir/builder.h"
+#include "rushlight/ir/tile.h"
 
 namespace rushlight::cuda {
 namespace {
@@ -112,6 +115,27 @@ std::string native_atomic(AtomicKind kind, DType dtype) {
     case AtomicKind::Exchange: return format("exch.b{}", bits);
     default: return format("cas.b{}", bits);
   }
+}
+
+/// A binary `opcode` on any type. The passes know how to do it for narrow floats, so it is written
+/// as a kernel that stores its result.
+Value any_arithmetic(llvm::Writer& writer, ir::Opcode opcode, DType dtype, const Value& a, const Value& b) {
+  ir::Builder builder("update");
+  const ir::Tiles parameters{ir::parameter(dtype), ir::parameter(dtype), ir::pointer_parameter(dtype)};
+  store(parameters[2], ir::elementwise(opcode, {parameters[0], parameters[1]}));
+  const ir::Function function = passes::prepare(builder.finish());
+
+  Values values(function.types.size());
+  values[function.body.arguments[0].id] = a;
+  values[function.body.arguments[1].id] = b;
+  for (const ir::Instruction& instruction : List<ir::Instruction>(function.body.body).drop_back()) {
+    Values operands;
+    for (const ir::Value operand : instruction.operands) operands.push_back(values[operand.id]);
+    values[instruction.result().id] =
+        operands.empty() ? llvm::constant(function.type(instruction.result()).element, instruction.attributes[0])
+                         : llvm::elementwise(writer, function, instruction, operands);
+  }
+  return values[function.body.body.back().operands[2].id];
 }
 
 class InstructionWriter {
@@ -277,16 +301,9 @@ class InstructionWriter {
     if (kind == AtomicKind::Exchange) return operands_[2];
     if (kind == AtomicKind::CompareExchange)
       return writer_.select(writer_.compare("icmp eq", old, operands_[3]), operands_[2], old);
-    if (is_float(dtype) && size_of(dtype) == 1)
-      fail<NotImplementedError>("atomic arithmetic on {} is not supported on CUDA", dtype);
     using enum ir::Opcode;
     constexpr ir::Opcode kOpcodes[] = {Add, Min, Max, And, Or, Xor};
-    const DType wide = compute_type(dtype);
-    const Values operands{llvm::convert(writer_, old, dtype, wide),
-                          llvm::convert(writer_, operands_[2], dtype, wide)};
-    return llvm::convert(
-        writer_, llvm::arithmetic(writer_, kOpcodes[static_cast<int>(kind)], wide, operands), wide,
-        dtype);
+    return any_arithmetic(writer_, kOpcodes[static_cast<int>(kind)], dtype, old, operands_[2]);
   }
 
   /// Compares and swaps the word around the element until no other thread has got in between.

@@ -37,7 +37,7 @@ class Programs : public testing::TestWithParam<Runner> {
     ++checked_;
     if (assembling()) {
       // The assembler is slow, so it gets a sample.
-      if (checked_ % 7 == 1) assemble(program);
+      if (checked_ % 7 == 1 || environment("RUSHLIGHT_TEST_PROGRAMS")) assemble(program);
     } else if (GetParam() == Runner::Device) {
       EXPECT_TRUE(matches_interpreter(program, runtime::backend({DeviceType::CUDA, 0})));
     } else {
