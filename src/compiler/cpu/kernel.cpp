@@ -110,7 +110,7 @@ Value Kernel::allocate(int64_t bytes, int until) {
   const int64_t slack = 2 * code.target().vector_bytes;
   if (bytes <= kMostStackBytes) {
     const int64_t lines = ceil_div(bytes + slack, kScratchAlignment);
-    return code.allocate({"i8", kScratchAlignment}, lines);
+    return code.allocate({format("[{} x {}]", lines, Type{"i8", kScratchAlignment})});
   }
   std::erase_if(reservations_, [&](const Reservation& taken) { return taken.until < now; });
   bytes = round_up(bytes, kScratchAlignment);
