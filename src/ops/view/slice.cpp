@@ -98,7 +98,7 @@ const Op<Tensor(const Tensor&, int64_t, OptionalInt, OptionalInt, int64_t)> slic
      .derivative =
          [](Recorder& r, const Tensor& self, int64_t dim, OptionalInt start, OptionalInt end,
             int64_t step) {
-           if (r.result().numel() == self.numel()) {
+           if (r.result().sizes() == self.sizes()) {
              r.gradient(self, [](const Tensor& grad) { return grad; });
              return;
            }
