@@ -76,7 +76,7 @@ __getattr__, __dir__ = _lazy.lazy_attributes(
         "compiler": "compile",
         "functional": """
             atleast_1d atleast_2d atleast_3d broadcast_shapes broadcast_tensors einsum meshgrid norm
-            nonzero unique unique_consecutive
+            nonzero tensordot unique unique_consecutive
         """,
         "random": """
             default_generator get_rng_state initial_seed manual_seed seed set_rng_state

@@ -31,6 +31,20 @@ def einsum(equation: str, *operands: Any) -> Tensor:
     return aten.einsum(equation, _unpacked(operands))
 
 
+def tensordot(a: Tensor, b: Tensor, dims: Any = 2, out: Tensor | None = None) -> Tensor:
+    """`dims` is a list of dimensions for each tensor, or how many at the end of `a` meet `b`."""
+    if isinstance(dims, Tensor):
+        dims = dims.item() if dims.numel() == 1 else dims.tolist()
+    if isinstance(dims, int):
+        if not 0 <= dims <= min(a.ndim, b.ndim):
+            raise RuntimeError(
+                f"tensordot: cannot sum {dims} dimensions of {a.shape} and {b.shape}"
+            )
+        dims = range(-dims, 0), range(dims)
+    own, others = map(list, dims)
+    return aten.tensordot(a, b, own, others, out=out)
+
+
 def norm(
     input: Tensor,
     p: float | str | None = "fro",

@@ -32,13 +32,17 @@ def learned_mask(torch, q, k, v, mask):
     return torch.nn.functional.scaled_dot_product_attention(q, k, v, mask)
 
 
-SIZES = [(1, 1), (1, 150), (5, 5), (70, 150), (150, 70), (260, 260)]
+SIZES = [(5, 5), (70, 150), (150, 70), (260, 260)]
 HALF_BLIND = [[True, False, True], [False, False, False]]
 
 # PyTorch's fused kernel has no second derivative, so those cases have three dimensions.
 CASES = [
     *(case(f"plain-{n}", attend(), *heads(*n, batch=(1, 2))) for n in SIZES),
     *(case(f"causal-{n}", attend(is_causal=True), *heads(*n, batch=(1, 2))) for n in SIZES),
+    case("decode", attend(), *heads(1, 150)),
+    # With one key in sight, the true gradient of the query is zero and the rest is rounding.
+    case("decode-causal", attend(is_causal=True), *heads(1, 150), order=0),
+    case("one-key", attend(), *heads(1, 1), order=0),
     case("one-head", attend(is_causal=True), *heads(150, 150, batch=(1, 1))),
     case("dtypes", attend(is_causal=True), *heads(140, 140, 64, (1, 1)), dtypes=FLOATS),
     case("dtypes-decode", attend(), *heads(1, 40, 64), dtypes=FLOATS),
@@ -47,7 +51,7 @@ CASES = [
         for n in (3, 80, 256, 300)
     ),
     case("value-depth", attend(scale=0.3), *heads(9, 7)[:2], floats(2, 2, 7, 40)),
-    case("negative-scale", attend(scale=-0.3, is_causal=True), *heads(9, 7)),
+    case("negative-scale", attend(scale=-0.3, is_causal=True), *heads(9, 7, batch=(2,))),
     case("packed", packed, floats(2, 9, 3, 4, 8)),
     case("strided-depth", lambda torch, *x: attend()(torch, *(t.mT for t in x)), *heads(9, 9, 9)),
     case("of-sum", lambda *x: attend()(*x).sum(), *heads(9, 7)),

@@ -102,6 +102,25 @@ CASES = [
         floats(5, 3),
         order=2,
     ),
+    case("inner", lambda torch, a, b: torch.inner(a, b), floats(2, 3, 5), floats(4, 5)),
+    *(
+        case(
+            f"tensordot-{dims}",
+            lambda torch, a, b, dims=dims: torch.tensordot(a, b, dims),
+            floats(2, 3, 4),
+            floats(3, 4, 1),
+        )
+        for dims in [0, 2, ([2, 1], [1, 0]), ([0], [-1])]
+    ),
+    case(
+        "bilinear",
+        lambda torch, *x: torch.bilinear(*x),
+        floats(2, 3, 4),
+        floats(2, 3, 5),
+        floats(6, 4, 5),
+        floats(6),
+    ),
+    refusal("tensordot-sizes", lambda torch, a: torch.tensordot(a, a, 1), floats(2, 3)),
     refusal("inner-sizes", matmul, floats(2, 3), floats(4, 5)),
     refusal("batch-sizes", matmul, floats(2, 2, 3), floats(3, 3, 5)),
     refusal("scalar", matmul, floats(), floats(3)),

@@ -101,5 +101,59 @@ LAYER_NORM = [
     refusal("layer_norm-integers", layer_norm, ints(2, 3)),
 ]
 
+
+def batch_norm(training):
+    def run(torch, x, weight, bias, mean, var):
+        mean, var = mean.detach().clone(), var.detach().clone()
+        return torch.nn.functional.batch_norm(x, mean, var, weight, bias, training), mean, var
+
+    return run
+
+
+def group_norm(groups):
+    return lambda torch, x, *parameters: torch.nn.functional.group_norm(x, groups, *parameters)
+
+
+def weight_norm(dim):
+    return lambda torch, v, g: (torch._weight_norm(v, g, dim), torch.norm_except_dim(v, 2, dim))
+
+
+CHANNELS = (floats(6), floats(6), floats(6), floats(6, low=0.5))
+
+OTHER_NORMS = [
+    *(
+        case(
+            f"batch_norm-{training}-{shape}",
+            batch_norm(training),
+            floats(*shape),
+            *CHANNELS,
+            order=2,
+        )
+        for training in (False, True)
+        for shape in [(9, 6), (2, 6, 5, 3)]
+    ),
+    case("batch_norm-dtypes", batch_norm(True), floats(4, 6, 9), *CHANNELS, dtypes=FLOATS),
+    case("batch_norm-empty", batch_norm(True), floats(0, 6), *CHANNELS, order=0),
+    case(
+        "batch_norm-plain",
+        lambda torch, x: torch.nn.functional.batch_norm(x, None, None, training=True),
+        floats(9, 6),
+    ),
+    case("group_norm", group_norm(3), floats(2, 6, 5, 3), *CHANNELS[:2], order=2),
+    case("group_norm-plain", group_norm(6), floats(2, 6, 7), dtypes=FLOATS),
+    case("weight_norm-first", weight_norm(0), floats(4, 3, 5), floats(4, 1, 1)),
+    case("weight_norm-last", weight_norm(2), floats(4, 3, 5), floats(1, 1, 5)),
+    case("weight_norm-whole", weight_norm(-1), floats(4, 3), floats()),
+    case(
+        "cosine_similarity",
+        lambda torch, x, y: torch.cosine_similarity(x, y),
+        floats(4, 7),
+        floats(1, 7),
+    ),
+    refusal("batch_norm-channels", batch_norm(False), floats(2, 5), *CHANNELS),
+    refusal("group_norm-groups", group_norm(4), floats(2, 6, 5)),
+]
+
+test_other_norms = check_all(OTHER_NORMS)
 test_softmax = check_all(SOFTMAX)
 test_layer_norm = check_all(LAYER_NORM)

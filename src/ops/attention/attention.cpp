@@ -8,6 +8,7 @@
 #include "rushlight/ops/normalization/softmax.h"
 #include "rushlight/ops/pointwise/arithmetic.h"
 #include "rushlight/ops/pointwise/comparison.h"
+#include "rushlight/ops/random/random.h"
 #include "rushlight/ops/reduction/sum.h"
 #include "rushlight/ops/view/view.h"
 
@@ -195,8 +196,7 @@ Tensor attend_plain(const Attention& attention, double dropout_p) {
   }
   check_mask(mask, {query.size(0), query.size(1), query.size(2), key.size(2)});
   Tensor weights = composed_weights(attention);
-  if (dropout_p != 0)
-    weights = find_operator("dropout").call({weights, dropout_p, true}).as<Tensor>();
+  if (dropout_p != 0) weights = dropout(weights, dropout_p, true);
   return to_dtype(matmul(weights, wide_heads(value, attention)), query.dtype());
 }
 

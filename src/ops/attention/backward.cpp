@@ -40,8 +40,8 @@ class QueryBlock {
         delta_(inputs[kDeltas][batch][head].load({row}, {tiling.queries})) {}
 
   /// The weights that these queries give to a block of keys, and the gradient of their scores.
-  std::pair<Tile, Tile> meet(const Tile& k, const Tile& v, const Tile& key, bool edge) const {
-    const Tile block = scores_.masked(scores_.products(q, k), row_, key, edge);
+  std::pair<Tile, Tile> meet(const Tile& k, const Tile& v, const Tile& key) const {
+    const Tile block = scores_.masked(scores_.products(q, k), row_, key);
     const Tile weights = scores_.weights(block, statistics_, row_);
     const Tile slopes = weights * (scores_.products(grad, v) - scores_.per_query(delta_));
     return {weights.to(q.dtype()), slopes.to(q.dtype())};
@@ -74,17 +74,17 @@ void key_gradients(List<Array> inputs, const Array& query_sums, const Array& key
     Var for_values = ir::zeros(v.shape(), scores.real());
     for (const Tile head : ir::steps(key_head * group, (key_head + 1) * group, 1)) {
       scores.select_head(batch, head);
-      scores.each_query_block(first, inputs[kQuery].size(2), [&](const Tile& row, bool edge) {
+      for (const Tile row : scores.query_blocks(first, inputs[kQuery].size(2))) {
         const QueryBlock queries(inputs, scores, batch, head, row, tiling);
-        const auto [weights, slopes] = queries.meet(k, v, first, edge);
+        const auto [weights, slopes] = queries.meet(k, v, first);
         for_values = ir::dot(scores.keys_first(weights), queries.grad, for_values);
         for_keys = ir::dot(scores.keys_first(slopes), queries.q, for_keys);
-        if (!query_sums.base.defined()) return;
+        if (!query_sums.base.defined()) continue;
         const Array sums = query_sums[batch][head];
         const Shape shape = queries.q.shape();
         const Tile more = ir::dot(scores.queries_first(slopes), k, ir::zeros(shape, scores.real()));
         sums.store({row, 0}, ir::fma(more, scores.scale(), sums.load({row, 0}, shape)));
-      });
+      }
     }
     key_grad[batch][key_head].store({first, 0}, for_keys * scores.scale());
     value_grad[batch][key_head].store({first, 0}, for_values);
@@ -113,12 +113,12 @@ void query_gradients(List<Array> inputs, const Array& query_grad, List<Tile> arg
 
   const QueryBlock queries(inputs, scores, batch, head, row, tiling);
   Var sums = ir::zeros(queries.q.shape(), scores.real());
-  scores.each_key_block(row, [&](const Tile& first, bool edge) {
+  for (const Tile first : scores.key_blocks(row)) {
     const Tile k = scores.load(inputs[kKey][batch][key_head], first, tiling.keys, tiling.depth);
     const Tile v =
         scores.load(inputs[kValue][batch][key_head], first, tiling.keys, tiling.value_depth);
-    sums = ir::dot(scores.queries_first(queries.meet(k, v, first, edge).second), k, sums);
-  });
+    sums = ir::dot(scores.queries_first(queries.meet(k, v, first).second), k, sums);
+  }
   query_grad[batch][head].store({row, 0}, sums * scores.scale());
 }
 

@@ -40,9 +40,9 @@ void attend(const Array& query, const Array& key, const Array& value, const Arra
                                         : Shape{tiling.queries, tiling.value_depth},
                          scores.real());
     const auto finite = [](const Tile& x) { return ir::where(x == -ir::kInfinity, 0, x); };
-    scores.each_key_block(row, [&](const Tile& first, bool edge) {
+    for (const Tile first : scores.key_blocks(row)) {
       const Tile k = scores.load(key[batch][key_head], first, tiling.keys, tiling.depth);
-      const Tile block = scores.masked(scores.products(q, k), row, first, edge);
+      const Tile block = scores.masked(scores.products(q, k), row, first);
       // A NaN need not reach the peak, since it reaches the total.
       const Tile new_peak =
           ir::max_num(peak, ir::reduce(block, scores.key_axis(), ir::Opcode::MaxNum));
@@ -53,7 +53,7 @@ void attend(const Array& query, const Array& key, const Array& value, const Arra
       total = total * fade + ir::sum(weights, scores.key_axis());
       sums = add_values(sums * scores.per_query(fade), weights, v, tiling);
       peak = new_peak;
-    });
+    }
 
     // A query that sees no key gives zeros.
     const Tile divisor = ir::where(total == 0, 1, total);

@@ -91,21 +91,25 @@ Tile Scores::products(const Tile& queries, const Tile& keys) const {
   return ir::dot(queries, keys.transposed(), ir::zeros({tiling_.queries, tiling_.keys}, real()));
 }
 
-Tile Scores::masked(const Tile& products, const Tile& row, const Tile& key, bool edge) const {
+Tile Scores::masked(const Tile& products, const Tile& row, const Tile& key) const {
   Tile scores = products * (is_additive() ? scale_ : scale_ * std::numbers::log2e);
   if (masks_.base.defined()) {
     const Tile block = queries_first(mask_.load({row, key}, {tiling_.queries, tiling_.keys}));
     scores = is_additive() ? scores + block.to(real()) : ir::where(block, scores, -ir::kInfinity);
   }
-  if (!edge) return scores;
   // Counting from the block's corner keeps the comparison in 32 bits.
   const auto within_block = [&](const Tile& count) {
     return ir::minimum(ir::maximum(count, -tiling_.queries), tiling_.keys).to(ir::i32);
   };
-  const Tile seen = ir::minimum(ir::arange(tiling_.queries) + within_block(row + reach_ + 1 - key),
-                                within_block(keys_ - key));
-  const Tile lanes = ir::arange(tiling_.keys).unsqueeze(1 - key_axis());
-  return ir::where(lanes < per_query(seen), scores, -ir::kInfinity);
+  const Tile seen_by_first = within_block(row + reach_ + 1 - key);
+  const Tile existing = within_block(keys_ - key);
+  ir::Var result = scores;
+  ir::when(ir::minimum(seen_by_first, existing) < tiling_.keys, [&] {
+    const Tile seen = ir::minimum(ir::arange(tiling_.queries) + seen_by_first, existing);
+    const Tile lanes = ir::arange(tiling_.keys).unsqueeze(1 - key_axis());
+    result = ir::where(lanes < per_query(seen), scores, -ir::kInfinity);
+  });
+  return result;
 }
 
 Tile Scores::logarithm(const Tile& x) const {
@@ -120,32 +124,13 @@ Tile Scores::weights(const Tile& scores, const Array& statistics, const Tile& ro
   return power(scores - per_query(peak + log_total));
 }
 
-// A GPU gives the blocks that need no test a loop of their own. On a CPU the test costs less than
-// compiling the loop twice.
-
-void Scores::each_key_block(const Tile& row, Visit visit) const {
-  Tile plain = ir::full({}, 0, ir::i64);
-  if (tiling_.simt && tiling_.queries > 1) {
-    plain = ir::minimum(keys_, row + reach_ + 1) / tiling_.keys * tiling_.keys;
-    for (const Tile key : ir::steps(plain, tiling_.keys)) visit(key, false);
-  }
-  const Tile end = ir::minimum(keys_, row + reach_ + tiling_.queries);
-  for (const Tile key : ir::steps(plain, end, tiling_.keys)) visit(key, true);
+ir::Loop Scores::key_blocks(const Tile& row) const {
+  return ir::steps(ir::minimum(keys_, row + reach_ + tiling_.queries), tiling_.keys);
 }
 
-void Scores::each_query_block(const Tile& key, const Tile& queries, Visit visit) const {
+ir::Loop Scores::query_blocks(const Tile& key, const Tile& queries) const {
   const Tile first = ir::maximum(key - reach_, 0) / tiling_.queries * tiling_.queries;
-  Tile plain = queries;
-  if (tiling_.simt) {
-    const Tile sees_all = ir::maximum(key + tiling_.keys - 1 - reach_, 0);
-    plain =
-        ir::ceil_div(ir::where(key + tiling_.keys > keys_, queries, sees_all), tiling_.queries) *
-        tiling_.queries;
-  }
-  for (const Tile row : ir::steps(first, ir::minimum(plain, queries), tiling_.queries))
-    visit(row, true);
-  if (!tiling_.simt) return;
-  for (const Tile row : ir::steps(plain, queries, tiling_.queries)) visit(row, false);
+  return ir::steps(first, queries, tiling_.queries);
 }
 
 }  // namespace rushlight::ops

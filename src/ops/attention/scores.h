@@ -50,8 +50,8 @@ class Scores {
   Tile load(const Array& head, const Tile& first, int64_t count, int64_t depth) const;
   /// The products of [queries, depth] with [keys, depth].
   Tile products(const Tile& queries, const Tile& keys) const;
-  /// Scaled and masked products. Only at an `edge` may a key be out of bounds or in the future.
-  Tile masked(const Tile& products, const Tile& row, const Tile& key, bool edge) const;
+  /// Scaled and masked products. Keys that are out of bounds or in the future get -inf.
+  Tile masked(const Tile& products, const Tile& row, const Tile& key) const;
 
   /// The exponential and the logarithm in the base for which the scores are scaled.
   Tile power(const Tile& x) const { return is_additive() ? ir::exp(x) : ir::exp2(x); }
@@ -59,11 +59,10 @@ class Scores {
   /// The weights that `scores` had in the forward pass. `statistics` are those of one head.
   Tile weights(const Tile& scores, const Array& statistics, const Tile& row) const;
 
-  using Visit = FunctionRef<void(const Tile& first, bool edge)>;
-  /// Visits the blocks of keys that the queries at `row` can see.
-  void each_key_block(const Tile& row, Visit visit) const;
-  /// Visits the blocks of queries that can see the keys at `key`.
-  void each_query_block(const Tile& key, const Tile& queries, Visit visit) const;
+  /// A loop over the blocks of keys that the queries at `row` can see.
+  ir::Loop key_blocks(const Tile& row) const;
+  /// A loop over the blocks of queries that can see the keys at `key`.
+  ir::Loop query_blocks(const Tile& key, const Tile& queries) const;
 
  private:
   /// Base 2 is quicker, but would turn the lowest finite number in a mask into -inf.

@@ -10,15 +10,17 @@ namespace {
 
 /// How many elements make it worth waking another CPU thread.
 constexpr int64_t kGrain = 16384;
-/// A CPU pays only for the part of a block that is in bounds, so one width serves all rows.
-constexpr int32_t kCpuColumns = 8192;
-/// The longest row that a GPU block keeps in its registers.
-constexpr int64_t kLongestResident = 8192;
+/// The longest row that a GPU keeps in registers, or a CPU in its nearest cache.
+constexpr int32_t kLongestResident = 8192;
 
 RowTiling choose_tiling(int64_t length, bool across, bool simt) {
   if (across)
     return simt ? RowTiling{64, 16, true, false, true} : RowTiling{256, 1, true, false, false};
-  if (!simt) return {1, kCpuColumns, false, length <= kCpuColumns, false};
+  if (!simt) {
+    // Past the end of a row a CPU computes nothing, but it still fills the tiles that it keeps.
+    if (length <= 1024) return {1, length <= 16 ? 16 : 1024, false, true, false};
+    return {1, kLongestResident, false, length <= kLongestResident, false};
+  }
   if (length <= 32) return {16, 32, false, true, true};
   if (length <= 256) return {4, 256, false, true, true};
   if (length > kLongestResident) return {1, 4096, false, false, true, 16};

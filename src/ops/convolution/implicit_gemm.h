@@ -1,0 +1,27 @@
+#pragma once
+
+// Convolutions as matrix products whose second factor, the patches under the window, is gathered a
+// block at a time and never stored. The three functions are each other's derivatives.
+
+#include "rushlight/ops/convolution/window.h"
+
+namespace rushlight::ops {
+
+/// Checked shapes, named as for the forward direction.
+struct Convolution {
+  Shape input;   ///< [batch, in channels, ...]
+  Shape weight;  ///< [out channels, in channels / groups, ...]
+  Shape output;  ///< [batch, out channels, ...]
+  Window window;
+  int64_t groups;
+};
+
+/// In both, `bias` may be undefined.
+Tensor convolve(const Convolution& shapes, const Tensor& input, const Tensor& weight,
+                const Tensor& bias);
+Tensor convolve_transposed(const Convolution& shapes, const Tensor& output, const Tensor& weight,
+                           const Tensor& bias);
+/// The gradient of the weight, given that of the output.
+Tensor correlate(const Convolution& shapes, const Tensor& input, const Tensor& output);
+
+}  // namespace rushlight::ops

@@ -1,0 +1,103 @@
+import random
+
+import pytest
+from op_check import FLOATS, case, check_all, floats, refusal, values
+
+pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
+
+INF, NAN = float("inf"), float("nan")
+
+
+def layer(name, *arguments, **options):
+    return lambda torch, *x: getattr(torch.nn.functional, name)(*x, *arguments, **options)
+
+
+def random_convolution(seed):
+    rng = random.Random(seed)
+    rank, groups = rng.choice([1, 2, 2, 3]), rng.choice([1, 1, 3])
+
+    def draw(low, high):
+        return [rng.randint(low, high) for _ in range(rank)]
+
+    options = {"stride": draw(1, 3), "padding": draw(0, 2), "dilation": draw(1, 2)}
+    inputs, outputs = rng.randint(1, 3), rng.randint(1, 3)
+    x = floats(2, groups * inputs, *draw(5, 9))
+    if seed % 3:
+        name, weight = f"conv{rank}d", floats(groups * outputs, inputs, *draw(1, 3))
+    else:
+        name, weight = f"conv_transpose{rank}d", floats(groups * inputs, outputs, *draw(1, 3))
+        options["output_padding"] = [rng.randrange(stride) for stride in options["stride"]]
+    run = layer(name, groups=groups, **options)
+    return case(f"{name}-{seed}", run, x, weight, floats(groups * outputs), order=2)
+
+
+def random_pools(seed):
+    rng = random.Random(seed)
+    rank = rng.choice([1, 2, 2, 3])
+
+    def draw(low, high):
+        return [rng.randint(low, high) for _ in range(rank)]
+
+    size, stride, x = draw(1, 4), draw(1, 3), floats(2, 5, *draw(7, 13))
+    options = {"padding": [rng.randint(0, n // 2) for n in size], "ceil_mode": seed % 2 == 0}
+    largest = layer(
+        f"max_pool{rank}d", size, stride, dilation=draw(1, 2), return_indices=True, **options
+    )
+    average = layer(f"avg_pool{rank}d", size, stride, count_include_pad=seed % 3 == 0, **options)
+    yield case(f"max_pool-{seed}", largest, x)
+    yield case(f"avg_pool-{seed}", average, x)
+    yield case(f"adaptive_avg_pool-{seed}", layer(f"adaptive_avg_pool{rank}d", draw(1, 15)), x)
+
+
+CONVOLUTIONS = [
+    *map(random_convolution, range(12)),
+    case(
+        "same-size",
+        layer("conv2d", padding=1),
+        floats(3, 9, 13, 12),
+        floats(70, 9, 3, 3),
+        floats(70),
+        dtypes=FLOATS,
+    ),
+    case("pointwise", layer("conv2d"), floats(2, 64, 5, 5), floats(260, 64, 1, 1)),
+    case("depthwise", layer("conv1d", padding=3, groups=8), floats(2, 8, 20), floats(8, 1, 4)),
+    case("padding-same", layer("conv2d", padding="same"), floats(1, 2, 6, 7), floats(3, 2, 4, 3)),
+    case("padding-valid", layer("conv1d", padding="valid"), floats(1, 2, 6), floats(3, 2, 4)),
+    case("unbatched", layer("conv2d"), floats(2, 6, 7), floats(3, 2, 2, 2)),
+    case(
+        "strided-operands",
+        lambda torch, x, w: torch.conv1d(x.mT, w.mT),
+        floats(2, 9, 3),
+        floats(4, 2, 3),
+    ),
+    case("no-images", layer("conv2d"), floats(0, 2, 6, 7), floats(3, 2, 2, 2), floats(3)),
+    refusal("channels", layer("conv2d"), floats(1, 3, 6, 7), floats(3, 2, 2, 2)),
+    refusal("too-small", layer("conv2d"), floats(1, 2, 1, 7), floats(3, 2, 2, 2)),
+    refusal("rank", layer("conv2d"), floats(6, 7), floats(3, 2, 2, 2)),
+    refusal("stride", layer("conv1d", stride=0), floats(1, 2, 6), floats(3, 2, 4)),
+    refusal("groups", layer("conv1d", groups=0), floats(1, 2, 6), floats(3, 2, 4)),
+    refusal("bias", layer("conv1d"), floats(1, 2, 6), floats(3, 2, 4), floats(2)),
+    refusal(
+        "same-strided", layer("conv1d", stride=2, padding="same"), floats(1, 2, 6), floats(3, 2, 3)
+    ),
+]
+
+POOLS = [
+    *(entry for seed in range(8) for entry in random_pools(seed)),
+    case("max_pool", layer("max_pool2d", 3, 2, 1), floats(3, 30, 31), dtypes=FLOATS, order=2),
+    case("max_pool-values", layer("max_pool2d", 2), floats(3, 8, 9), order=0),
+    case(
+        "max_pool-ties",
+        layer("max_pool1d", 2, padding=1, return_indices=True),
+        values([[-INF, 1.0, 1.0, NAN, 2.0, -INF]]),
+    ),
+    case("avg_pool", layer("avg_pool2d", 2), floats(3, 8, 9), dtypes=FLOATS, order=2),
+    case("avg_pool-divisor", layer("avg_pool2d", 3, 2, divisor_override=5), floats(3, 8, 9)),
+    case("global_pool", layer("adaptive_avg_pool2d", 1), floats(2, 3, 7, 7)),
+    case("pool-no-images", layer("max_pool2d", 2), floats(0, 3, 4, 4)),
+    refusal("pool-padding", layer("max_pool2d", 2, padding=2), floats(3, 8, 9)),
+    refusal("pool-too-small", layer("avg_pool2d", 9), floats(3, 8, 9)),
+]
+
+test_convolution = check_all(CONVOLUTIONS)
+test_pooling = check_all(POOLS)
