@@ -39,8 +39,12 @@ Value call_native(Code& code, MathFunction function, DType dtype, const Values& 
   if (!limit) return result;
 
   // The C library redoes the rare lanes that are past the limit.
-  const Value past = code.compare("fcmp ogt", code.intrinsic("fabs", {x}),
-                                  llvm::constant(dtype, encode_float(*limit, dtype), x.type.lanes));
+  Value past = code.compare("fcmp ogt", code.intrinsic("fabs", {x}),
+                            llvm::constant(dtype, encode_float(*limit, dtype), x.type.lanes));
+  if (function == MathFunction::Lgamma) {
+    // SLEEF loses digits near the zeros that lie among the negative numbers.
+    past = code.binary("or", past, code.compare("fcmp olt", x, llvm::zero(x.type)));
+  }
   const std::string name = format("{}{}", ir::name(function), dtype == DType::Float32 ? "f" : "");
   const auto redo = [&] {
     const Values exact =

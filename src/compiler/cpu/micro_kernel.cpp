@@ -58,6 +58,14 @@ class Multiplication {
   /// With one row, loads follow each other closely enough to keep memory busy by themselves.
   bool prefetches() const { return !product_.b.scratch && product_.result.axes[0].size > 1; }
 
+  /// With a stride that is not constant, LLVM would rebuild each row's address from the one before
+  /// in every step. Freezing hides the relation, so each row keeps a register.
+  Value row_of(const View& factor, const Index& row) {
+    Value pointer = factor.address(code_, {row, 0});
+    if (factor.axes[0].stride.known()) return pointer;
+    return code_.emit(pointer.type, "freeze {}", pointer);
+  }
+
   Value start(const Index& row, const Index& column, int64_t lanes) {
     if (!product_.start) return code_.splat(product_.fill, lanes);
     return code_.read(sum_, product_.start.address(code_, {row, column}), lanes);
@@ -122,7 +130,7 @@ class OuterProduct : Multiplication {
     const int64_t lanes = block_.lanes;
     const Value mask =
         last && !b.scratch ? code_.lanes_in({0, product_.columns}, column, lanes) : Value{};
-    const Value a_rows = a.address(code_, {row, 0});
+
     const Value b_columns = b.address(code_, {0, column});
     Values sums;
     for (int64_t i = 0; i < height * vectors; ++i) {
@@ -130,7 +138,7 @@ class OuterProduct : Multiplication {
     }
     Values a_row;
     for (int64_t i = 0; i < height; ++i) {
-      a_row.push_back(code_.address(a.element, a_rows, i * a.axes[0].stride));
+      a_row.push_back(row_of(a, row + i));
     }
     sums = code_.loop({0, product_.depth}, 1, sums, [&](const Index& k, Values next) {
       const Value b_row = code_.address(b.element, b_columns, k * b.axes[0].stride);
@@ -210,7 +218,7 @@ class InnerProduct : Multiplication {
     const View& a = product_.a;
     const View& b = product_.b;
     Values left;
-    for (int64_t i = 0; i < height; ++i) left.push_back(a.address(code_, {row + i, 0}));
+    for (int64_t i = 0; i < height; ++i) left.push_back(row_of(a, row + i));
     // Past the last column the last is used again, for sums that nothing reads.
     Values right;
     for (int64_t j = 0; j < width; ++j) {

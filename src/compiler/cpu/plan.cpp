@@ -13,6 +13,8 @@ using ir::Value;
 /// Costs are in vector instructions. A formula that costs more than this is not evaluated twice.
 constexpr int kCheap = 6;
 constexpr int kCostly = kCheap + 1;
+/// Formulas are evaluated by recursion, so a longer chain is cut.
+constexpr int kMaxDepth = 200;
 constexpr size_t kMaxBounds = 3;
 
 bool can_fuse(Opcode opcode) {
@@ -60,6 +62,7 @@ class Planner {
  private:
   struct Note {
     int cost = 1;
+    int depth = 0;
     /// For a scalar: the time after which it can be computed.
     int available = 0;
     /// The times of the loops in which the tile is evaluated or read.
@@ -97,9 +100,18 @@ class Planner {
         entry(result).time = time;
         note(result).available = availability(instruction);
         note(result).cost = std::min(cost(instruction), kCostly);
+        limit_depth(instruction, result);
       }
     }
     plan_.times_.emplace_back(&region.yields, ++clock_);
+  }
+
+  void limit_depth(const Instruction& instruction, Value result) {
+    if (type(result).is_scalar() || !can_fuse(instruction.opcode)) return;
+    int depth = 0;
+    for (const Value operand : instruction.operands) depth = std::max(depth, note(operand).depth);
+    note(result).needs_buffer = depth == kMaxDepth;
+    note(result).depth = depth == kMaxDepth ? 0 : depth + 1;
   }
 
   int availability(const Instruction& instruction) {

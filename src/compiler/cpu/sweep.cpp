@@ -21,6 +21,11 @@ constexpr int64_t kHeavy = 40;
 constexpr int64_t kMostUnrolledSteps = 8;
 constexpr int64_t kMostUnrolledWeight = 48;
 
+/// A row this short ends before the hardware's prefetcher has got going, so we prefetch a later
+/// one.
+constexpr int64_t kShortRowBytes = 2048;
+constexpr int64_t kRowsAhead = 4;
+
 /// The dimension of a rearrangement's operand that follows `dim` of its result, or -1.
 int64_t follower(IntList followed, int64_t dim) {
   const auto* found = std::find(followed.begin(), followed.end(), dim);
@@ -67,6 +72,9 @@ Value Step::evaluate(const Row& row) {
         const Value value = code.splat(row.line.pointer, lanes);
         const Value valid = is_whole() ? Value{} : code.lanes_in(row.line.valid, first, lanes);
         return valid ? code.select(valid, value, code.splat(row.line.padding, lanes)) : value;
+      }
+      if (is_whole() && !row.lookahead.is(0)) {
+        code.prefetch(code.address(row.line.element, row.line.pointer, first + row.lookahead));
       }
       return row.line.read(code, first, lanes, !is_whole());
     case Row::Kind::Load: {
@@ -187,6 +195,10 @@ Row Sweep::memory(const View& view, const Indices& position, int64_t dim) {
   Line& line = row.line;
   row.settled = view.scratch ? view.axes[dim].settled : line.valid.end;
   if (!line.is_unbounded()) require(line.valid);
+  if (!view.scratch && line.stride.is(1) && dim > 0 && view.axes[dim - 1].size > 2 * kRowsAhead &&
+      size_ * view.element.bytes() <= kShortRowBytes) {
+    row.lookahead = view.axes[dim - 1].stride * kRowsAhead;
+  }
   if (line.stride.is(0)) {
     // The one element is read here, and takes the place of its address.
     const Flag any = line.valid.begin < line.valid.end;

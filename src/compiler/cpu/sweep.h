@@ -23,6 +23,8 @@ struct Row {
   Kind kind = Kind::Uniform;
   Value uniform;  ///< A scalar.
   Line line;
+  /// If not 0, how many elements further on a later row of the same block lies.
+  Index lookahead;
   const ir::Instruction* instruction = nullptr;
   SmallVector<const Row*, 3> operands;
 

@@ -243,6 +243,15 @@ TEST_P(Lowering, CarriedTilesMayReadEachOther) {
   EXPECT_TRUE(sketch.matches(backend()));
 }
 
+TEST_P(Lowering, CutsLongChains) {
+  Sketch sketch;
+  const Array data = sketch.matrix(i32, 1, 20);
+  Tile x = data.load({0, 0}, {1, 32});
+  for (int i = 0; i < 300; ++i) x = (x ^ i) + x;
+  data.store({0, 0}, x);
+  EXPECT_TRUE(sketch.matches(backend()));
+}
+
 INSTANTIATE_TEST_SUITE_P(Cpu, Lowering, AtEachLevel::levels(), AtEachLevel::name);
 
 }  // namespace
