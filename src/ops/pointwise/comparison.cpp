@@ -44,12 +44,12 @@ Tensor compare_closely(const Tensor& self, const Tensor& other, double rtol, dou
 
 }  // namespace
 
-const Pointwise eq{"eq(Operand self, Operand other) -> Tensor", of_relation<Eq>()};
-const Pointwise ne{"ne(Operand self, Operand other) -> Tensor", of_relation<Ne>()};
-const Pointwise lt{"lt(Operand self, Operand other) -> Tensor", of_relation<Lt>()};
-const Pointwise le{"le(Operand self, Operand other) -> Tensor", of_relation<Le>()};
-const Pointwise gt{"gt(Operand self, Operand other) -> Tensor", of_relation<Gt>()};
-const Pointwise ge{"ge(Operand self, Operand other) -> Tensor", of_relation<Ge>()};
+const Pointwise eq{"eq(Tensor self, Operand other) -> Tensor", of_relation<Eq>()};
+const Pointwise ne{"ne(Tensor self, Operand other) -> Tensor", of_relation<Ne>()};
+const Pointwise lt{"lt(Tensor self, Operand other) -> Tensor", of_relation<Lt>()};
+const Pointwise le{"le(Tensor self, Operand other) -> Tensor", of_relation<Le>()};
+const Pointwise gt{"gt(Tensor self, Operand other) -> Tensor", of_relation<Gt>()};
+const Pointwise ge{"ge(Tensor self, Operand other) -> Tensor", of_relation<Ge>()};
 
 const Pointwise isnan{"isnan(Tensor self) -> Tensor",
                       predicate([](Tile x) { return ir::is_nan(x); })};

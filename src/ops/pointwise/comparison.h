@@ -4,7 +4,7 @@
 
 namespace rushlight::ops {
 
-/// (self, other), either of which may be a number.
+/// (self, other). `other` may be a number.
 extern const Pointwise eq;
 extern const Pointwise ne;
 extern const Pointwise lt;

@@ -9,6 +9,7 @@
 #include "rushlight/ops/creation/ranges.h"
 #include "rushlight/ops/op.h"
 #include "rushlight/ops/random/sample.h"
+#include "rushlight/ops/sort/sort.h"
 #include "rushlight/tensor/promotion.h"
 
 namespace rushlight::ops {
@@ -121,7 +122,7 @@ Tensor permutation(int64_t count, Generator* generator, TensorOptions options) {
   if (!device.is_cpu()) {
     const Tensor keys = Tensor::empty({count}, i64, device);
     fill_whole(keys, 0, 0, true, generator);
-    return to_dtype(find_operator("sort").call({keys}).tensors[1], dtype);
+    return to_dtype(argsort(keys), dtype);
   }
   const Tensor items = arange(count, {i64, device});
   const Tensor draws = Tensor::empty({std::max<int64_t>(count - 1, 0)}, i64, device);

@@ -4,6 +4,8 @@
 #include "rushlight/ops/pointwise/comparison.h"
 #include "rushlight/ops/random/random.h"
 #include "rushlight/ops/reduction/extreme.h"
+#include "rushlight/ops/scan/cumulative.h"
+#include "rushlight/ops/sort/sort.h"
 #include "rushlight/ops/view/view.h"
 
 namespace rushlight::ops {
@@ -32,8 +34,7 @@ Tensor without_replacement(const Tensor& weights, int64_t count, Generator* gene
   const Tensor times = empty_like(weights);
   exponential.in_place(times, 1, generator);
   const Tensor speeds = kSpeed(weights, times);
-  return count == 1 ? argmax(speeds, -1, true)
-                    : find_operator("topk").call({speeds, count}).tensors[1];
+  return count == 1 ? argmax(speeds, -1, true) : topk(speeds, count)[1];
 }
 
 /// For each draw, the first category of its row whose running total passes it. `draws` and `out`
@@ -60,12 +61,7 @@ const Kernel kFindCategories{"multinomial", find_categories};
 
 Tensor with_replacement(const Tensor& weights, int64_t count, Generator* generator) {
   // A parallel sum may step by a rounding error at a zero weight. The running maximum does not.
-  const Tensor totals =
-      find_operator("cummax")
-          .call({where(gt(weights, 0),
-                       find_operator("cumsum").call({weights, -1, ir::f64}).tensors[0], 0),
-                 -1})
-          .tensors[0];
+  const Tensor totals = cummax(where(gt(weights, 0), cumsum(weights, -1, ir::f64), 0), -1)[0];
   Shape sizes = weights.sizes();
   sizes.back() = count;
   const Tensor draws = Tensor::empty(sizes, ir::f64, weights.device());

@@ -25,11 +25,13 @@ struct Geometry {
 };
 
 struct Tiling {
-  int32_t kept;
-  int32_t length;
+  int16_t kept;
+  int16_t length;
   /// Whether vectors run across neighbouring results rather than along the reduced dimension.
   bool across;
   bool simt;
+  /// How many tiles are combined with each other before they meet the state.
+  int16_t batch = 1;
   bool reads_states = false;
   bool writes_states = false;
 };
@@ -56,7 +58,7 @@ void reduce_item(List<Array> inputs, List<Array> outputs, const Tile& item, cons
     return values;
   };
 
-  const auto absorb = [&](const Tile& at, const Tile& valid_count) {
+  const auto read = [&](const Tile& at, const Tile& valid_count) {
     Tiles incoming;
     for (const Array& input : inputs) {
       incoming.push_back(tiling.across ? input[outer].load({at, first_kept}, shape)
@@ -71,6 +73,9 @@ void reduce_item(List<Array> inputs, List<Array> outputs, const Tile& item, cons
       if (valid_count.defined()) incoming[i] = where(lanes < valid_count, incoming[i], identity[i]);
       incoming[i] = incoming[i].broadcast(shape);
     }
+    return incoming;
+  };
+  const auto absorb = [&](List<Tile> incoming) {
     const Tiles next = reducer.combine(current(), incoming);
     for (size_t i = 0; i < states.size(); ++i) states[i] = next[i];
   };
@@ -78,8 +83,20 @@ void reduce_item(List<Array> inputs, List<Array> outputs, const Tile& item, cons
   const Tile start = multiple_of(split * chunk, tiling.length);
   const Tile stop = minimum(start + chunk, inputs[0].size(1 + axis));
   const Tile whole = multiple_of(stop - (stop - start) % tiling.length, tiling.length);
-  for (const Tile at : steps(start, whole, tiling.length)) absorb(at, Tile());
-  if (tiling.length > 1) when(whole < stop, [&] { absorb(whole, (stop - whole).to(i32)); });
+  Tile batched = start;
+  if (tiling.batch > 1) {
+    const int64_t step = int64_t{tiling.batch} * tiling.length;
+    batched = stop - (stop - start) % step;
+    for (const Tile at : steps(start, batched, step)) {
+      Tiles combined = read(at, Tile());
+      for (int64_t i = 1; i < tiling.batch; ++i) {
+        combined = reducer.combine(combined, read(at + i * tiling.length, Tile()));
+      }
+      absorb(combined);
+    }
+  }
+  for (const Tile at : steps(batched, whole, tiling.length)) absorb(read(at, Tile()));
+  if (tiling.length > 1) when(whole < stop, [&] { absorb(read(whole, (stop - whole).to(i32))); });
 
   Tiles results = ir::reduce(current(), axis, *reducer.combine);
   if (!tiling.writes_states && reducer.finish != nullptr) {
@@ -111,10 +128,8 @@ Tiling choose_tiling(const Geometry& geometry, bool simt) {
   const bool strided = geometry.length_stride > geometry.kept_stride && geometry.length > 1;
   const bool across =
       geometry.kept > 1 && (strided || (geometry.length <= 8 && geometry.kept >= 256));
-  if (!simt) {
-    return across ? Tiling{geometry.kept >= 512 ? 1024 : 64, 1, true, false}
-                  : Tiling{1, 64, false, false};
-  }
+  // On a CPU a tile costs only its part in bounds, so one width serves every shape.
+  if (!simt) return across ? Tiling{2048, 1, true, false, 4} : Tiling{1, 64, false, false};
   if (across) return {64, 16, true, true};
   return geometry.length <= 128 ? Tiling{8, 64, false, true} : Tiling{1, 1024, false, true};
 }

@@ -107,8 +107,7 @@ const Op<Tensor(const Tensor&, IntList)> sum_to_size{
            const int64_t leading = self.dim() - static_cast<int64_t>(size.size());
            Shape dims;
            for (int64_t dim = 0; dim < self.dim(); ++dim) {
-             if (self.sizes()[dim] != (dim < leading ? 1 : size[dim - leading]))
-               dims.push_back(dim);
+             if (dim < leading || self.sizes()[dim] != size[dim - leading]) dims.push_back(dim);
            }
            return reshape(dims.empty() ? self : sum(self, dims, true), size);
          },
