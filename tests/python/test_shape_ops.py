@@ -167,6 +167,16 @@ CASES = [
         lambda torch, x: (x.diag(1), x[0].diag(-2), x.diagflat(), x.diag_embed(1, 2, 0)),
         floats(3, 4),
     ),
+    case("rot90", lambda torch, x: [x.rot90(k, (2, 0)) for k in range(-1, 4)], floats(2, 3, 4)),
+    case("trace", lambda torch, x: x.trace(), floats(3, 4), dtypes=("float32", "int8")),
+    case(
+        "triangle-indices",
+        lambda torch: (
+            torch.tril_indices(4, 3, -1),
+            torch.triu_indices(3, 5, 1),
+            torch.triu_indices(0, 2),
+        ),
+    ),
     refusal("cat-nothing", lambda torch: torch.cat([])),
     refusal("cat-scalars", lambda torch, x: torch.cat([x, x]), floats()),
     refusal("cat-shapes", lambda torch, x: torch.cat([x, x.t()]), floats(2, 3)),

@@ -26,6 +26,7 @@ def both_sides(torch, sequence, x):
 
 CASES = [
     case("sort-short", both_ways, floats(5, 13, low=-9, high=9), dtypes=EVERY),
+    case("sort-counted", both_ways, floats(3, 201, low=-99, high=99), dtypes=("float32", "int64")),
     case("sort-medium", both_ways, floats(3, 300, low=-99, high=99), dtypes=EVERY),
     case("sort-long", both_ways, floats(3, 5500, low=-1e4, high=1e4), dtypes=("float32", "int64")),
     case("sort-wide-integers", both_ways, ints(100, low=-(2**63), high=2**63 - 1)),

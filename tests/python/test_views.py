@@ -151,6 +151,19 @@ CASES = [
         lambda torch, x: (x.view(torch.int32), x.view(torch.uint8), x.t().view(torch.float64) == 0),
         ints(2, 3),
     ),
+    views(
+        "named-splits",
+        lambda x: (*x.vsplit(2), *x.hsplit([1]), *x.dsplit(2), *x[0, 0].hsplit(4)),
+        2,
+        3,
+        4,
+    ),
+    case(
+        "tensor_split-by-tensor",
+        lambda torch, x, i: x.tensor_split(i.cpu(), 1),
+        floats(2, 9),
+        ints(3),
+    ),
     case("split-one-used", lambda torch, x: x.split(2)[1], floats(5)),
     case(
         "in-place",

@@ -94,61 +94,102 @@ class Cursor {
     return next;
   }
 
-  /// With no dimension left.
+  /// With no dimension left, after choosing tiles of coordinates.
   void move_elements(const Tile& live) const {
-    const auto [table, valid] = look_up(live);
-    if (plan_.action == Action::Check) return;
+    const Tiles given = load_indices(live);
+    report(given, live);
+    const auto [table, inside] = look_up(given);
     if (plan_.action == Action::Read) {
-      ir::store(dense_.base, ir::load(table.base, valid), live);
-      return;
-    }
-    const Tile values = ir::load(dense_.base, live);
-    if (plan_.update == Update::Assign) {
-      ir::store(table.base, values, valid);
-    } else if (plan_.simt) {
-      update_atomically(plan_.update, table.base, values, valid);
+      ir::store(dense_.base, ir::load(table.base, live & inside), live);
+    } else if (plan_.update == Update::Assign) {
+      ir::store(table.base, ir::load(dense_.base, live), live & inside);
     } else {
-      ir::store(table.base, combine(plan_.update, ir::load(table.base, valid), values), valid);
+      update_atomically(plan_.update, table.base, ir::load(dense_.base, live), live & inside);
     }
+  }
+
+  /// With no dimension left.
+  void move_element() const {
+    with_table([&](const Array& table) {
+      if (plan_.action == Action::Read) {
+        ir::store(dense_.base, ir::load(table.base));
+      } else {
+        ir::store(table.base, combine(plan_.update, ir::load(table.base), ir::load(dense_.base)));
+      }
+    });
   }
 
   /// With one dimension left.
   void move_row(const Tile& begin, const Tile& end) const {
-    const auto found = look_up(ir::full({}, true, ir::i1));
-    Array row = found.first;
-    Array dense = dense_;
-    row.sizes = dense.sizes = {ir::minimum(end, size(0))};
-    ir::when(found.second, [&] {
+    with_table([&](Array row) {
+      Array dense = dense_;
+      row.sizes = dense.sizes = {ir::minimum(end, size(0))};
       for (const Tile at : ir::steps(begin, end, kRowBlock)) {
+        const auto load = [&](const Array& array) { return array.load({at}, {kRowBlock}); };
         if (plan_.action == Action::Read) {
-          dense.store({at}, row.load({at}, {kRowBlock}));
-        } else if (plan_.update == Update::Assign) {
-          row.store({at}, dense.load({at}, {kRowBlock}));
+          dense.store({at}, load(row));
         } else {
-          row.store({at}, combine(plan_.update, row.load({at}, {kRowBlock}),
-                                  dense.load({at}, {kRowBlock})));
+          row.store({at}, combine(plan_.update, load(row), load(dense)));
         }
       }
     });
     if (plan_.update != Update::Assign) ir::barrier();  // The next row may be this one again.
   }
 
+  /// With one dimension left.
+  void check_row(const Tile& begin, const Tile& end) const {
+    for (const Tile at : ir::steps(begin, end, kRowBlock)) {
+      Tiles given;
+      for (const Array& index : indices_) given.push_back(index.load({at}, {kRowBlock}).to(i64));
+      const Tile live = ir::arange(kRowBlock) < ir::minimum(size(0) - at, kRowBlock).to(ir::i32);
+      const Tile bad = ir::where(live, (~look_up(given).second).to(ir::i32), 0);
+      ir::when(ir::max(bad) != 0, [&] {
+        for (const Tile i : ir::steps(at, ir::minimum(at + kRowBlock, size(0)), 1)) {
+          report(select(0, i).load_indices(true), true);
+        }
+      });
+    }
+  }
+
  private:
+  Tiles load_indices(const ir::Operand& live) const {
+    Tiles given;
+    for (const Array& index : indices_) given.push_back(ir::load(index.base, live).to(i64));
+    return given;
+  }
+
+  /// The coordinate that a value of index `i` stands for, and whether that is in range.
+  std::pair<Tile, Tile> resolve(size_t i, const Tile& given) const {
+    const Tile size = table_.sizes[i];
+    const Tile at = plan_.bounds.from_end ? ir::where(given < 0, given + size, given) : given;
+    return {at, at.to(ir::u64) < size.to(ir::u64)};
+  }
+
   /// The table at the indices, and whether they are all in range.
-  std::pair<Array, Tile> look_up(const Tile& live) const {
+  std::pair<Array, Tile> look_up(List<Tile> given) const {
     Array table = table_;
-    Tile valid = live;
-    for (size_t i = 0; i < indices_.size(); ++i) {
-      const Tile size = table.size(0);
-      const Tile given = ir::load(indices_[i].base, live).to(i64);
-      const Tile at = plan_.bounds.from_end ? ir::where(given < 0, given + size, given) : given;
-      const Tile inside = at.to(ir::u64) < size.to(ir::u64);
-      ir::check(inside | ~live, plan_.bounds.error,
-                "index {} is out of bounds for dimension {} with size {}", {given, dims_[i], size});
-      valid = valid & inside;
+    Tile valid = ir::full({}, true, ir::i1);
+    for (size_t i = 0; i < given.size(); ++i) {
+      const auto [at, inside] = resolve(i, given[i]);
       table = table.select(0, at);
+      valid = valid & inside;
     }
     return {table, valid};
+  }
+
+  void report(List<Tile> given, const ir::Operand& live) const {
+    for (size_t i = 0; i < given.size(); ++i) {
+      ir::check(resolve(i, given[i]).second | ~live, plan_.bounds.error,
+                "index {} is out of bounds for dimension {} with size {}",
+                {given[i], dims_[i], table_.sizes[i]});
+    }
+  }
+
+  /// Runs `access` on the table at scalar indices, or else reports them.
+  void with_table(FunctionRef<void(const Array&)> access) const {
+    const Tiles given = load_indices(true);
+    const std::pair<Array, Tile> found = look_up(given);
+    ir::when(found.second, [&] { access(found.first); }, [&] { report(given, true); });
   }
 
   Array table_;
@@ -159,19 +200,23 @@ class Cursor {
 };
 
 /// Nested loops, of which the one at `shared_dim` is divided among the programs.
-void walk_in_order(const Cursor& cursor, const Tile& shared_dim, const Tile& share, bool rows) {
+void walk_in_order(const Cursor& cursor, const Tile& shared_dim, const Tile& share, Plan plan) {
   const Tile begin = ir::where(shared_dim == 0, ir::program_id(0) * share, 0);
   const Tile end =
       ir::where(shared_dim == 0, ir::minimum(begin + share, cursor.size(0)), cursor.size(0));
-  if (rows && cursor.rank() == 1) {
+  if (plan.action == Action::Check && cursor.rank() == 1) {
+    cursor.check_row(begin, end);
+    return;
+  }
+  if (plan.rows && cursor.rank() == 1) {
     cursor.move_row(begin, end);
     return;
   }
   for (const Tile at : ir::steps(begin, end, 1)) {
     if (cursor.rank() == 1) {
-      cursor.select(0, at).move_elements(ir::full({}, true, ir::i1));
+      cursor.select(0, at).move_element();
     } else {
-      walk_in_order(cursor.select(0, at), shared_dim - 1, share, rows);
+      walk_in_order(cursor.select(0, at), shared_dim - 1, share, plan);
     }
   }
 }
@@ -195,7 +240,7 @@ void transfer(Array table, Array dense, List<Array> indices, List<Tile> dims, Ti
   Cursor cursor(table, dense, indices, dims, plan);
   const Tile program = ir::program_id(0).to(i64);
   if (!plan.simt) {
-    walk_in_order(cursor, shared_dim, share, plan.rows);
+    walk_in_order(cursor, shared_dim, share, plan);
   } else if (plan.rows) {
     const Tile blocks = ir::ceil_div(cursor.size(-1), kRowBlock);
     const Tile begin = program % blocks * kRowBlock;
@@ -230,7 +275,8 @@ struct Sharing {
 
 /// No two programs may write one element, so a write is divided only where it follows the table.
 Sharing share_among_threads(const Iteration& space, const Plan& plan) {
-  const int64_t worth = product(space.sizes) / (plan.rows ? kRowGrain : kElementGrain);
+  const int64_t worth = product(space.sizes) /
+                        (plan.rows || plan.action == Action::Check ? kRowGrain : kElementGrain);
   if (worth < 2) return {};
   const int64_t threads = parallelism(kCPU);
   Sharing best;
@@ -283,8 +329,8 @@ void launch(const Tensor& table, const Addressing& addressing, const Tensor& den
   for (const Addressing::Index& index : addressing.indices) {
     picked.sizes.push_back(table.dim() > 0 ? table.sizes()[index.dim] : 1);
     picked.strides.push_back(table.dim() > 0 ? table.strides()[index.dim] : 0);
-    indices.push_back(Strided(index.values, space.sizes, space.strides[kFirstIndex + dims.size()])
-                          .unspecialised());
+    indices.push_back({index.values, space.sizes, space.strides[kFirstIndex + dims.size()]});
+    indices.back().specialised = plan.action == Action::Check;
     dims.push_back(index.dim);
   }
   picked.sizes.append(space.sizes);
@@ -362,7 +408,7 @@ void write_at(std::string_view op, const Tensor& table, const Addressing& addres
   for (const Addressing::Index& index : addressing.indices) check_apart(op, table, index.values);
   check_apart(op, table, values);
   const Tensor source = may_overlap(table, values) ? handles::clone(values) : values;
-  if (table.device().is_cpu()) {
+  if (table.device().is_cpu() && !addressing.indices.empty()) {
     launch(table, addressing, source, {Action::Check, Update::Assign, addressing.bounds});
   }
   launch(table, addressing, source, {Action::Write, update, addressing.bounds});

@@ -1,5 +1,7 @@
 // Ops that reverse, rotate or repeat the elements of one tensor.
 
+#include <algorithm>
+
 #include "rushlight/ops/creation/copy.h"
 #include "rushlight/ops/indexing/addressing.h"
 #include "rushlight/ops/reduction/reduce.h"
@@ -25,6 +27,17 @@ Tensor flipped_along(const Tensor& self) {
   if (self.dim() <= kDim)
     fail("flip: expected at least {} dimensions, but got shape {}", kDim + 1, self.sizes());
   return flip(self, {kDim});
+}
+
+Tensor rotated(const Tensor& self, int64_t k, IntList dims) {
+  if (dims.size() != 2 || self.dim() < 2 || std::max(dims[0], dims[1]) >= self.dim() ||
+      std::min(dims[0], dims[1]) < -self.dim() ||
+      wrap_dim(dims[0], self.dim()) == wrap_dim(dims[1], self.dim())) {
+    fail("rot90: expected two different dimensions of shape {}, but got {}", self.sizes(), dims);
+  }
+  const int64_t turns = k & 3;
+  if (turns % 2 == 0) return flip(self, turns == 2 ? dims : IntList());
+  return transpose(flip(self, {dims[turns == 1 ? 1 : 0]}), dims[0], dims[1]);
 }
 
 Tensor rolled(const Tensor& self, IntList shifts, IntList dims) {
@@ -93,6 +106,9 @@ const Op<Tensor(const Tensor&)> flipud{"flipud(Tensor self) -> Tensor",
                                        {.composed = flipped_along<0>}};
 const Op<Tensor(const Tensor&)> fliplr{"fliplr(Tensor self) -> Tensor",
                                        {.composed = flipped_along<1>}};
+
+const Op<Tensor(const Tensor&, int64_t, IntList)> rot90{
+    "rot90(Tensor self, int k=1, int[] dims=[0,1]) -> Tensor", {.composed = rotated}};
 
 const Op<Tensor(const Tensor&, IntList, IntList)> roll{
     "roll(Tensor self, int[1] shifts, int[1] dims=[]) -> Tensor", {.composed = rolled}};

@@ -4,7 +4,9 @@
 
 #include "rushlight/ops/creation/copy.h"
 #include "rushlight/ops/creation/factories.h"
+#include "rushlight/ops/indexing/indexing.h"
 #include "rushlight/ops/kernel.h"
+#include "rushlight/ops/reduction/sum.h"
 #include "rushlight/ops/shape/shape.h"
 #include "rushlight/ops/view/view.h"
 
@@ -63,6 +65,13 @@ Tensor triangle(const Tensor& self, int64_t diagonal) {
   return result;
 }
 
+template <bool kUpper>
+Tensor triangle_indices(int64_t rows, int64_t columns, int64_t offset, TensorOptions options) {
+  const Tensor inside =
+      triangle<kUpper>(ones({rows, columns}, {DType::Bool, device_of(options)}), offset);
+  return contiguous(to_dtype(t(nonzero(inside)), options.dtype.value_or(DType::Int64)));
+}
+
 Tensor embedded(const Tensor& self, int64_t offset, int64_t dim1, int64_t dim2) {
   const int64_t length = self.size(-1);
   dim1 = wrap_dim(dim1, self.dim() + 1);
@@ -100,6 +109,20 @@ const Op<Tensor(const Tensor&, int64_t)> triu{
            r.gradient(self, [=](const Tensor& grad) { return triu(grad, diagonal); });
          },
      .forms = kAllForms}};
+
+const Op<Tensor(int64_t, int64_t, int64_t, TensorOptions)> tril_indices{
+    "tril_indices(int row, int col, int offset=0, *, TensorOptions options) -> Tensor",
+    {.kernel = triangle_indices<false>}};
+
+const Op<Tensor(int64_t, int64_t, int64_t, TensorOptions)> triu_indices{
+    "triu_indices(int row, int col, int offset=0, *, TensorOptions options) -> Tensor",
+    {.kernel = triangle_indices<true>}};
+
+const Op<Tensor(const Tensor&)> trace{
+    "trace(Tensor self) -> Tensor", {.composed = [](const Tensor& self) {
+      if (self.dim() != 2) fail("trace: expected a matrix, but got shape {}", self.sizes());
+      return sum(diagonal(self));
+    }}};
 
 const Op<Tensor(const Tensor&, int64_t, int64_t, int64_t)> diag_embed{
     "diag_embed(Tensor self, int offset=0, int dim1=-2, int dim2=-1) -> Tensor",

@@ -1,5 +1,5 @@
-// One thread orders one line. It keeps a list of candidates, and once it knows k of them it skips
-// every block of the line that holds nothing better.
+// One thread orders one line. For a long line it keeps a list of candidates, and once it knows k of
+// them it skips every block that holds nothing better.
 
 #include <algorithm>
 
@@ -12,6 +12,9 @@ using ir::i64;
 using ir::Var;
 
 constexpr int64_t kBlock = 64;
+/// In a line this short, each element is compared with all the others, a vector at a time.
+constexpr int64_t kLongestCounted = 256;
+constexpr int64_t kCountedBlock = 32;
 /// Up to this many results are kept in order as they arrive.
 constexpr int64_t kLongestInsertion = 32;
 constexpr int64_t kFewestCandidates = 256;
@@ -21,6 +24,8 @@ constexpr int64_t kWideDigit = 11;
 constexpr int64_t kLongList = 4096;
 /// How many elements make it worth waking another CPU thread.
 constexpr int64_t kGrain = 8192;
+
+enum class Method : uint8_t { Counting, Insertion, Radix };
 
 /// Keys, and the columns that they came from.
 struct Entries {
@@ -57,6 +62,31 @@ void offer_block(const Array& line, const Tile& start, const Workspace& space, b
     }
     ir::barrier();
   });
+}
+
+Entries order_by_counting(const Array& line, const Workspace& space, bool descending) {
+  const Tile length = line.size(0);
+  const Array keys{space.entries.keys, {space.capacity}, space.block.strides};
+  const Array ranks{space.tally, space.block.sizes, space.block.strides};
+  keys.limited(0, length).store({0}, sort_key(line.load({0}, {kLongestCounted}), descending));
+  ir::barrier();
+  for (const Tile start : ir::steps(length, kCountedBlock)) {
+    const Tile own =
+        Array{keys[start].base, space.block.sizes, keys.strides}.load({0}, {kCountedBlock});
+    Var rank = ir::zeros({kCountedBlock}, ir::i32);
+    for (const Tile column : ir::steps(length)) {
+      const Tile other = space.entries.key(column);
+      const Tile earlier = (column - start).to(ir::i32) < ir::arange(kCountedBlock);
+      rank += ((other < own) | ((other == own) & earlier)).to(ir::i32);
+    }
+    ranks.store({0}, rank);
+    ir::barrier();
+    for (const Tile i : ir::steps(ir::minimum(length - start, kCountedBlock))) {
+      ir::store(space.entries.columns + ir::load(ranks[i].base), start + i);
+    }
+    ir::barrier();
+  }
+  return space.entries;
 }
 
 Entries order_by_insertion(const Array& line, const Tile& k, const Workspace& space,
@@ -153,8 +183,15 @@ Entries order_by_radix(const Array& line, const Tile& k, const Workspace& space,
   return space.entries.from(start);
 }
 
+Entries order_line(const Array& line, const Tile& k, const Workspace& space, bool descending,
+                   Method method) {
+  if (method == Method::Counting) return order_by_counting(line, space, descending);
+  return (method == Method::Insertion ? order_by_insertion : order_by_radix)(line, k, space,
+                                                                             descending);
+}
+
 void order_lines(Array places, Array lines, Array keys, Array columns, Tile capacity, Tile share,
-                 bool descending, bool by_insertion) {
+                 bool descending, Method method) {
   const Tile program = ir::program_id(0);
   const Entries entries{keys[program].base, columns[program].base};
   const Entries rest = entries.from(2 * capacity);
@@ -165,13 +202,17 @@ void order_lines(Array places, Array lines, Array keys, Array columns, Tile capa
   const Tile k = places.size(1);
   for (const Tile row :
        ir::steps(program * share, ir::minimum((program + 1) * share, lines.size(0)), 1)) {
-    const Entries best =
-        (by_insertion ? order_by_insertion : order_by_radix)(lines[row], k, space, descending);
+    const Entries best = order_line(lines[row], k, space, descending, method);
     for (const Tile i : ir::steps(k)) ir::store(places[row][i].base, best.column(i));
   }
 }
 
 const Kernel kOrderLines{"sort", order_lines};
+
+Method method_for(int64_t length, int64_t k) {
+  if (length <= kLongestCounted && length <= 8 * k) return Method::Counting;
+  return k <= kLongestInsertion ? Method::Insertion : Method::Radix;
+}
 
 }  // namespace
 
@@ -179,9 +220,8 @@ void order_on_cpu(const Tensor& places, const Strided& lines, bool descending) {
   const int64_t rows = lines.sizes[0];
   const int64_t length = lines.sizes[1];
   const int64_t k = places.size(1);
-  const bool by_insertion = k <= kLongestInsertion;
-  const int64_t capacity =
-      by_insertion ? k : std::min(length, std::max(4 * k, kFewestCandidates)) + kBlock;
+  const Method method = method_for(length, k);
+  const int64_t capacity = std::min(length, std::max(4 * k, kFewestCandidates)) + kBlock;
   const int64_t share =
       ceil_div(rows, std::clamp<int64_t>(rows * length / kGrain, 1, parallelism(places.device())));
   const int64_t programs = ceil_div(rows, share);
@@ -190,10 +230,8 @@ void order_on_cpu(const Tensor& places, const Strided& lines, bool descending) {
   const Tensor keys =
       Tensor::empty({programs, 2 * capacity + 2 * kBlock}, key_type(lines.dtype), places.device());
   const Tensor columns =
-      Tensor::empty({programs, 2 * capacity + (by_insertion ? kBlock : 1 << kWideDigit)},
-                    column_type, places.device());
-  kOrderLines.launch({programs}, places, lines, keys, columns, capacity, share, descending,
-                     by_insertion);
+      Tensor::empty({programs, 2 * capacity + (1 << kWideDigit)}, column_type, places.device());
+  kOrderLines.launch({programs}, places, lines, keys, columns, capacity, share, descending, method);
 }
 
 }  // namespace rushlight::ops

@@ -189,6 +189,61 @@ const Op<Tensors(const Tensor&, IntList, int64_t)> tensor_split_at{
       return pieces;
     }}};
 
+namespace {
+
+Tensors split_by_tensor(const Tensor& self, const Tensor& places, int64_t dim) {
+  if (!places.device().is_cpu() || places.dtype() != DType::Int64 || places.dim() > 1) {
+    fail(
+        "tensor_split: expected an int64 vector or scalar on the CPU, but got {} of shape {} on {}",
+        places.dtype(), places.sizes(), places.device());
+  }
+  if (places.dim() == 0) return tensor_split(self, places.item().to_int(), dim);
+  Shape indices;
+  for (const Tensor& place : unbind(places, 0)) indices.push_back(place.item().to_int());
+  return tensor_split_at(self, indices, dim);
+}
+
+/// The dimension that vsplit (0), hsplit (1) or dsplit (2) cuts. A vector counts as one row.
+int64_t named_dim(const Tensor& self, int64_t dim) {
+  const int64_t least = dim == 1 ? 1 : std::max<int64_t>(dim + 1, 2);
+  if (self.dim() < least)
+    fail("{}split: expected at least {} dimensions, but got shape {}", "vhd"[dim], least,
+         self.sizes());
+  return self.dim() == 1 ? 0 : dim;
+}
+
+template <int64_t kDim>
+Tensors split_equally(const Tensor& self, int64_t sections) {
+  const int64_t dim = named_dim(self, kDim);
+  if (sections <= 0 || self.size(dim) % sections != 0) {
+    fail("{}split: a dimension of size {} does not divide into {} sections", "vhd"[kDim],
+         self.size(dim), sections);
+  }
+  return tensor_split(self, sections, dim);
+}
+
+template <int64_t kDim>
+Tensors split_at(const Tensor& self, IntList indices) {
+  return tensor_split_at(self, indices, named_dim(self, kDim));
+}
+
+}  // namespace
+
+const Op<Tensors(const Tensor&, const Tensor&, int64_t)> tensor_split_by_tensor{
+    "tensor_split.tensor_indices_or_sections(Tensor(a) self, Tensor tensor_indices_or_sections, "
+    "int dim=0) -> Tensor(a)[]",
+    {.composed = split_by_tensor}};
+
+const Op<Tensors(const Tensor&, int64_t)> kEqualSplits[] = {
+    {"vsplit(Tensor(a) self, int sections) -> Tensor(a)[]", {.composed = split_equally<0>}},
+    {"hsplit(Tensor(a) self, int sections) -> Tensor(a)[]", {.composed = split_equally<1>}},
+    {"dsplit(Tensor(a) self, int sections) -> Tensor(a)[]", {.composed = split_equally<2>}}};
+
+const Op<Tensors(const Tensor&, IntList)> kSplitsAt[] = {
+    {"vsplit.array(Tensor(a) self, int[] indices) -> Tensor(a)[]", {.composed = split_at<0>}},
+    {"hsplit.array(Tensor(a) self, int[] indices) -> Tensor(a)[]", {.composed = split_at<1>}},
+    {"dsplit.array(Tensor(a) self, int[] indices) -> Tensor(a)[]", {.composed = split_at<2>}}};
+
 const Op<Tensors(const Tensor&, int64_t)> unbind{
     "unbind(Tensor(a) self, int dim=0) -> Tensor(a)[]",
     {.kernel =
