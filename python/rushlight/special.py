@@ -1,4 +1,4 @@
-"""Special functions, each of which is also at the top level or in `nn.functional`."""
+"""Special functions."""
 
 from rushlight._aten import aten
 
@@ -16,6 +16,9 @@ round = aten.round
 sinc = aten.sinc
 softmax = aten.softmax
 xlogy = aten.xlogy
+entr = aten.special_entr
+ndtr = aten.special_ndtr
+xlog1py = aten.special_xlog1py
 expit = aten.sigmoid
 gammaln = aten.lgamma
 psi = aten.digamma

@@ -59,14 +59,15 @@ uint64_t encode_float(double value, DType dtype) {
   const NarrowFormat narrow(dtype);
   const uint64_t sign = std::signbit(value) ? narrow.sign : 0;
   if (std::isnan(value)) return sign | narrow.nan;
-  if (std::isinf(value)) return sign | narrow.overflow;
+  const uint64_t ceiling = narrow.overflow - static_cast<uint64_t>(narrow.overflow == narrow.nan);
+  if (std::isinf(value)) return sign | ceiling;
   const int exponent = std::max(value == 0 ? -narrow.bias : std::ilogb(value), 1 - narrow.bias);
   // Counts the implicit bit, so a mantissa that rounds up carries into the exponent.
   const auto steps = static_cast<uint64_t>(
       std::nearbyint(std::ldexp(std::fabs(value), narrow.mantissa_bits - exponent)));
   const uint64_t magnitude =
       (static_cast<uint64_t>(exponent + narrow.bias - 1) << narrow.mantissa_bits) + steps;
-  return sign | std::min(magnitude, narrow.overflow);
+  return sign | std::min(magnitude, ceiling);
 }
 
 double decode_float(uint64_t bits, DType dtype) {

@@ -59,6 +59,12 @@ test_copy = check_all(
         ),
         case("gradient-dtype", lambda t, x: x.double() * x.bfloat16(), floats(9), dtypes=FLOATS),
         case("same", lambda t, x: (x.to(x.dtype) is x, x.to(x, copy=True) is x), floats(3)),
+        case(
+            "fp8-overflow",
+            lambda t, x: (x.to(t.float8_e4m3fn).float(), x.to(t.float8_e5m2).float()),
+            values([448, 465, -1e5, inf, nan]),
+            order=0,
+        ),
         case("truth", lambda t, x: x.bool(), values([0.0, -0.0, nan, inf, 1e-40, 0.5])),
         case("type-as", lambda t, x, b: (x.type_as(b), b.type_as(x)), floats(9), bools(9)),
     ]

@@ -79,6 +79,25 @@ test_formula = check_all(
         case(
             "erfinv-tail", lambda t, x: x.erfinv(), values([1 - 1e-7, -0.9999]), dtypes=FLOATS[:2]
         ),
+        case("sinc-near-zero", function("sinc"), floats(70, low=-0.1, high=0.1), dtypes=FLOATS[:2]),
+        case("atan2-origin", function("atan2"), values([0.0, 1.0]), values([0.0, 0.0])),
+        case(
+            "special", lambda t, x: (t.special.entr(x), t.special.ndtr(x)), positives(70), order=2
+        ),
+        case("xlog1py", lambda t, x, y: t.special.xlog1py(x, y), *[positives(70)] * 2, order=2),
+        case("heaviside", function("heaviside"), values(EDGES), floats(), order=0),
+        case("ldexp", function("ldexp"), floats(70), ints(70, low=-9), order=0),
+        case("frexp", function("frexp"), values(EDGES + [1e-40, 3e-7]), dtypes=FLOATS, order=0),
+        case("frexp-gradient", lambda t, x: x.frexp().mantissa, floats(70)),
+        case(
+            "nextafter",
+            lambda t, x: [x.nextafter(y).nan_to_num(7).tolist() for y in (x, x.flip(0), x * inf)],
+            values(EDGES),
+            dtypes=FLOATS,
+            order=0,
+        ),
+        case("real", lambda t, x: (t.real(x), x.conj(), x.resolve_conj().resolve_neg()), floats(9)),
+        case("angle", lambda t, x: (x.angle(), x.isreal()), values(EDGES)),
         case("replacements", lambda t, x: x.nan_to_num(1, 2, 3), values(EDGES)),
         case("lerp", lambda t, a, b, w: (a.lerp(b, w), a.lerp(b, 0.9)), *[floats(70)] * 3, order=2),
         case("addcmul", lambda t, x, a, b: x.addcmul(a, b, value=2), *[floats(9)] * 3, order=2),
@@ -118,6 +137,7 @@ test_integers = check_all(
         for n in ["floor_divide", "remainder", "fmod", "pow", "maximum", "div", *BITWISE]
     ]
     + [
+        case("divisors", lambda t, a, b: (a.gcd(b), a.lcm(b)), ints(9, 1, low=-99), ints(70, high=999)),
         case("negative-divisor", lambda t, x: (x // -3, x % -3), ints(70, low=-9)),
         case("negative-power", lambda t, x, y: x**y, ints(70, low=-2, high=3), ints(70, low=-3)),
         case("long-shift", lambda t, x, y: (x << y, x >> y), ints(70, low=-9), ints(70, high=99)),

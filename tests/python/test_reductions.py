@@ -8,6 +8,8 @@ from op_check import DEVICES, FLOATS, Input, bools, case, check_all, floats, int
 
 import rushlight
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*degrees of freedom")
+
 EDGES = values([[1, nan, nan], [inf, 2, inf], [-inf, -inf, -inf], [3, 3, -1], [0, -0.0, 0]])
 
 

@@ -25,7 +25,8 @@ struct Format {
         rebias((kSingleBias - bias) << kSingleMantissaBits),
         smallest_normal(std::ldexp(1.0, 1 - bias)),
         denormal_step(decode_float(1, dtype)),
-        overflow(encode_float(kInfinity, dtype)) {}
+        overflow(encode_float(largest_float(dtype), dtype) + 1),
+        ceiling(encode_float(kInfinity, dtype)) {}
 
   DType storage;
   int64_t sign_shift;
@@ -36,6 +37,7 @@ struct Format {
   double smallest_normal;
   double denormal_step;
   uint64_t overflow;  ///< The first magnitude that is not finite.
+  uint64_t ceiling;   ///< What too large a magnitude becomes.
 };
 
 Tile widen(const Tile& x) {
@@ -67,7 +69,7 @@ Tile narrow(const Tile& x, DType dtype) {
     const double rounder = std::ldexp(format.denormal_step, kSingleMantissaBits);
     const Tile denormal = (size + rounder).bitcast(u32) - encode_float(rounder, f32);
     const Tile normal = round_off(size.bitcast(u32) - format.rebias, format.mantissa_shift);
-    bits = where(size < format.smallest_normal, denormal, minimum(normal, format.overflow)) |
+    bits = where(size < format.smallest_normal, denormal, minimum(normal, format.ceiling)) |
            ((x.bitcast(u32) >> format.sign_shift) & format.sign);
   }
   return where(is_nan(x), format.sign - 1, bits).to(format.storage).bitcast(dtype);

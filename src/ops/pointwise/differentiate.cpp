@@ -46,7 +46,7 @@ Tile math_slope(MathFunction function, List<Tile> operands, const Tile& y, size_
     case Pow:
       if (which == 0) return where(z == 0, 0, z * pow(x, z - 1));
       return where((x == 0) & (z >= 0), 0, y * log(x));
-    case Atan2: return (which == 0 ? z : -x) / (x * x + z * z);
+    case Atan2: return where((x == 0) & (z == 0), 0, (which == 0 ? z : -x) / (x * x + z * z));
     case Hypot: return operands[which] / y;
     case Lgamma: break;
   }

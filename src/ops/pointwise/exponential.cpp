@@ -95,11 +95,30 @@ const Pointwise xlogy{
     "xlogy(Operand self, Operand other) -> Tensor",
     {.forward = [](Tile x, Tile y) { return ir::where((x == 0) & (y == y), 0, x * ir::log(y)); },
      .backward = {[](Tile grad, Tile x, Tile y, Tile) {
-                    return ir::where(((x == 0) & (y <= 0)) | ((grad == 0) & (y <= 0)), 0,
-                                     grad * ir::log(y));
+                    return ir::where(((x == 0) | (grad == 0)) & (y <= 0), 0, grad * ir::log(y));
                   },
                   [](Tile grad, Tile x, Tile y, Tile) { return grad * x / y; }},
      .promote = Promote::ToFloat}};
+
+const Pointwise special_xlog1py{
+    "special_xlog1py(Operand self, Operand other) -> Tensor",
+    {.forward = [](Tile x, Tile y) { return ir::where((x == 0) & (y == y), 0, x * ir::log1p(y)); },
+     .backward = {[](Tile grad, Tile x, Tile y, Tile) {
+                    return ir::where(((x == 0) | (grad == 0)) & (y <= -1), 0, grad * ir::log1p(y));
+                  },
+                  [](Tile grad, Tile x, Tile y, Tile) { return grad * x / (y + 1); }},
+     .promote = Promote::ToFloat,
+     .forms = kHidden}};
+
+const Pointwise special_entr{
+    "special_entr(Tensor self) -> Tensor",
+    {.forward =
+         [](Tile x) {
+           return ir::where(x < 0, -ir::kInfinity, ir::where(x == 0, 0, -x * ir::log(x)));
+         },
+     .backward = {[](Tile grad, Tile x, Tile) { return grad * -(1 + ir::log(x)); }},
+     .promote = Promote::ToFloat,
+     .forms = kHidden}};
 
 const PointwiseChoice logit{"logit(Tensor self, float? eps=None) -> Tensor",
                             [](const Box* arguments) -> PointwiseChoice::Choice {

@@ -5,6 +5,22 @@
 
 namespace rushlight::ops {
 
+namespace {
+
+const Pointwise kStep{
+    Unlisted(),
+    "heaviside(Tensor self, Tensor values) -> Tensor",
+    {.forward = [](Tile x, Tile at_zero) { return ir::where(x == 0, at_zero, x > 0); }}};
+
+PointwiseChoice::Choice choose_step(const Box* arguments) {
+  const DType first = arguments[0].tensor().dtype();
+  const DType second = arguments[1].tensor().dtype();
+  if (first != second) fail("heaviside: the dtypes must match, but got {} and {}", first, second);
+  return {kStep, List<Box>(arguments, 2)};
+}
+
+}  // namespace
+
 const Pointwise abs{
     "abs(Tensor self) -> Tensor",
     {.forward = [](Tile x) { return is_signed(x.dtype()) ? ir::abs(x) : x; }, .accepts = kNumbers}};
@@ -29,6 +45,8 @@ const Op<Tensor(const Tensor&)> positive{"positive(Tensor self) -> Tensor",
                                              fail("positive: `+` is not defined for a bool tensor");
                                            return self;
                                          }}};
+
+const PointwiseChoice heaviside{"heaviside(Tensor self, Tensor values) -> Tensor", choose_step};
 
 const Alias kAliases[] = {{"absolute", "abs"}, {"sgn", "sign"}};
 

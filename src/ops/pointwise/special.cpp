@@ -53,7 +53,8 @@ Tile digamma_of(const Tile& narrow) {
   // The recurrence cancels too many digits for float32.
   const Tile x = narrow.to(ir::f64);
   const Tile fraction = x - ir::round(x);
-  const Tile reflection = ir::where(fraction == 0, ir::kNaN, pi / ir::math(Tan, {pi * fraction}));
+  const Tile reflection = pi / ir::math(Tan, {pi * fraction}) +
+                          ir::where(fraction == 0, ir::kNaN, ir::zeros({}, ir::f64));
   const Tile result =
       positive_digamma(ir::where(x < 0, 1 - x, x)) - ir::where(x < 0, reflection, 0);
   return ir::where(x == 0, -1 / x, result).to(narrow.dtype());
@@ -82,5 +83,11 @@ const Pointwise lgamma{"lgamma(Tensor self) -> Tensor",
 const Pointwise digamma{
     "digamma(Tensor self) -> Tensor",
     {.forward = [](Tile x) { return digamma_of(x); }, .promote = Promote::ToFloat}};
+
+const Pointwise special_ndtr{
+    "special_ndtr(Tensor self) -> Tensor",
+    {.forward = [](Tile x) { return 0.5 * ir::math(Erfc, {x * (-1 / std::numbers::sqrt2)}); },
+     .promote = Promote::ToFloat,
+     .forms = kHidden}};
 
 }  // namespace rushlight::ops

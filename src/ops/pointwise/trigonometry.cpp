@@ -16,6 +16,13 @@ Pointwise::Definition of_function() {
   return {.forward = [](Tile x) { return ir::math(Function, {x}); }, .promote = Promote::ToFloat};
 }
 
+/// The derivative of sin(z) / z. Near 0 the closed form cancels, so a series takes over.
+Tile sinc_slope(const Tile& z) {
+  Tile series = ir::full({}, 1, z.dtype());
+  for (const int divisor : {130, 88, 54, 28, 10}) series = 1 - z * z / divisor * series;
+  return ir::where(ir::abs(z) < 0.3, -z / 3 * series, (ir::cos(z) - ir::sin(z) / z) / z);
+}
+
 }  // namespace
 
 const Pointwise sin{"sin(Tensor self) -> Tensor", of_function<Sin>()};
@@ -46,6 +53,7 @@ const Pointwise atan2{"atan2(Tensor self, Tensor other) -> Tensor",
 const Pointwise sinc{
     "sinc(Tensor self) -> Tensor",
     {.forward = [](Tile x) { return ir::where(x == 0, 1, ir::sin(pi * x) / (pi * x)); },
+     .backward = {[](Tile grad, Tile x, Tile) { return grad * pi * sinc_slope(pi * x); }},
      .promote = Promote::ToFloat}};
 
 const Pointwise deg2rad{

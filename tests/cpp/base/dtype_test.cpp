@@ -20,7 +20,7 @@ TEST(NarrowFloats, HaveTheirPublishedValues) {
   EXPECT_EQ(largest_float(Float8E5M2), 57344);
   EXPECT_EQ(encode_float(65519.9, Float16), 0x7bffU);
   EXPECT_EQ(encode_float(65520, Float16), 0x7c00U);
-  EXPECT_TRUE(std::isnan(decode_float(encode_float(1000, Float8E4M3FN), Float8E4M3FN)));
+  EXPECT_EQ(decode_float(encode_float(1000, Float8E4M3FN), Float8E4M3FN), 448);
 }
 
 TEST(NarrowFloats, AreTheUpperHalvesOfWiderOnes) {
