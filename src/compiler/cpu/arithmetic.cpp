@@ -53,6 +53,10 @@ Value evaluate(Code& code, const ir::Function& function, const ir::Instruction& 
     return call_math(code, static_cast<ir::MathFunction>(instruction.attributes[0]), type.element,
                      operands);
   }
+  if (instruction.opcode == Opcode::Rem && is_float(type.element) && lanes > 1 &&
+      code.target().level >= Level::Avx2) {
+    return float_remainder(code, type.element, operands[0], operands[1]);
+  }
   if (instruction.opcode != Opcode::Constant) {
     return llvm::elementwise(code, function, instruction, operands);
   }

@@ -22,8 +22,8 @@ Index assign_row(Kernel& kernel, View& to, ir::Value tile, Sweep& sweep, Indices
                  int64_t dim, const Index& end, Manner manner) {
   Code& code = kernel.code;
   const int64_t size = to.axes[dim].size;
-  const int64_t lanes = code.lanes_for(size);
   const Row& row = sweep.row(tile);
+  const int64_t lanes = to.axes[dim].panel != 0 ? code.lanes_for(size) : sweep.streaming_lanes();
   const auto evaluate = [&](Step& step) {
     return convert(code, step(row), kernel.type(tile).element, to.element.dtype);
   };
@@ -36,7 +36,7 @@ Index assign_row(Kernel& kernel, View& to, ir::Value tile, Sweep& sweep, Indices
 
   // Past the end of a block, one vector is computed and the rest are copies of it.
   const bool rare = manner == Manner::Rare;
-  const bool settles = !row.settled.known() && size >= 8 * lanes && !rare;
+  const bool settles = !row.settled.known() && size >= 8 * code.lanes_for(size) && !rare;
   const bool fills = settles && manner != Manner::Abridged;
   Sweep::Options options{.lanes = lanes, .compact = rare};
   Values last;

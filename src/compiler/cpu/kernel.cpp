@@ -107,7 +107,7 @@ Indices Kernel::extents(ir::Value value) {
 
 Value Kernel::allocate(int64_t bytes, int until) {
   // The slack is for a vector of the widest elements that is read past the end.
-  const int64_t slack = 2 * code.target().vector_bytes;
+  const int64_t slack = 4 * code.target().vector_bytes;
   if (bytes <= kMostStackBytes) {
     const int64_t lines = ceil_div(bytes + slack, kScratchAlignment);
     return code.allocate({format("[{} x {}]", lines, Type{"i8", kScratchAlignment})});

@@ -1,5 +1,6 @@
 #include "rushlight/compiler/cpu/math.h"
 
+#include <cmath>
 #include <optional>
 
 namespace rushlight::compiler::cpu {
@@ -31,6 +32,24 @@ std::string sleef_name(const Code& code, MathFunction function, DType dtype, int
                 accuracy, code.target().sleef);
 }
 
+Flag any_lane(Code& code, const Value& mask) {
+  const Value frozen = code.emit(mask.type, "freeze {}", mask);
+  const Value bits = code.cast("bitcast", frozen, llvm::integer_type(mask.type.lanes));
+  return code.flag(code.compare("icmp ne", bits, llvm::zero(bits.type)));
+}
+
+/// Calls the C library on one lane after another.
+Value call_each(Code& code, std::string_view function, DType dtype, const Values& operands) {
+  const Type& type = operands[0].type;
+  const std::string name = format("{}{}", function, dtype == DType::Float32 ? "f" : "");
+  return code.loop({0, type.lanes}, 1, {operands[0]}, [&](const Index& lane, const Values& vector) {
+    Values scalars;
+    for (const Value& operand : operands) scalars.push_back(code.extract(operand, lane.value()));
+    return Values{
+        code.insert(vector[0], code.call(type.with_lanes(0), name, scalars), lane.value())};
+  })[0];
+}
+
 Value call_native(Code& code, MathFunction function, DType dtype, const Values& operands) {
   const Value& x = operands[0];
   Value result =
@@ -45,19 +64,10 @@ Value call_native(Code& code, MathFunction function, DType dtype, const Values& 
     // SLEEF loses digits near the zeros that lie among the negative numbers.
     past = code.binary("or", past, code.compare("fcmp olt", x, llvm::zero(x.type)));
   }
-  const std::string name = format("{}{}", ir::name(function), dtype == DType::Float32 ? "f" : "");
   const auto redo = [&] {
-    const Values exact =
-        code.loop({0, x.type.lanes}, 1, {result}, [&](const Index& lane, const Values& vector) {
-          const Value scalar =
-              code.call(x.type.with_lanes(0), name, {code.extract(x, lane.value())});
-          return Values{code.insert(vector[0], scalar, lane.value())};
-        });
-    return Values{code.select(past, exact[0], result)};
+    return Values{code.select(past, call_each(code, ir::name(function), dtype, operands), result)};
   };
-  const Value bits = code.cast("bitcast", past, llvm::integer_type(x.type.lanes));
-  const Flag any = code.flag(code.compare("icmp ne", bits, llvm::zero(bits.type)));
-  return code.choose(any, redo, [&] { return Values{result}; })[0];
+  return code.choose(any_lane(code, past), redo, [&] { return Values{result}; })[0];
 }
 
 /// `count` lanes from `first` on, starting again at the end of the vector.
@@ -67,6 +77,15 @@ Value lanes_of(Code& code, const Value& vector, int64_t first, int64_t count) {
   Shape picks;
   for (int64_t i = 0; i < count; ++i) picks.push_back((first + i) % vector.type.lanes);
   return code.shuffle(vector, llvm::poison(vector.type), picks);
+}
+
+/// Takes a power of two of vectors.
+Value concatenate(Code& code, List<Value> parts) {
+  if (parts.size() == 1) return parts[0];
+  const Value low = concatenate(code, parts.first(parts.size() / 2));
+  Shape all;
+  for (int64_t i = 0; i < 2 * low.type.lanes; ++i) all.push_back(i);
+  return code.shuffle(low, concatenate(code, parts.last(parts.size() / 2)), all);
 }
 
 }  // namespace
@@ -82,12 +101,35 @@ Value call_math(Code& code, MathFunction function, DType dtype, List<Value> oper
     }
     return call_native(code, function, dtype, vectors);
   };
-  const Value low = part(0);
-  if (lanes == 0) return code.extract(low, llvm::int32(0));
-  if (lanes <= native) return lanes_of(code, low, 0, lanes);
-  Shape all;
-  for (int64_t i = 0; i < lanes; ++i) all.push_back(i);
-  return code.shuffle(low, part(native), all);
+  if (lanes == 0) return code.extract(part(0), llvm::int32(0));
+  if (lanes <= native) return lanes_of(code, part(0), 0, lanes);
+  Values parts;
+  for (int64_t first = 0; first < lanes; first += native) parts.push_back(part(first));
+  return concatenate(code, parts);
+}
+
+Value float_remainder(Code& code, DType dtype, const Value& x, const Value& y) {
+  const auto constant = [&](double value) {
+    return llvm::constant(dtype, encode_float(value, dtype), x.type.lanes);
+  };
+  const Value dividend = code.intrinsic("fabs", {x});
+  const Value divisor = code.intrinsic("fabs", {y});
+  const Value quotient = code.intrinsic("trunc", {code.binary("fdiv", dividend, divisor)});
+  const Value hard = code.binary(
+      "or",
+      code.compare("fcmp uge", quotient, constant(std::ldexp(1.0, info(dtype).mantissa_bits))),
+      code.compare("fcmp ugt", divisor, constant(largest_float(dtype))));
+  // A quotient that fits the mantissa is right or one too large, and either way the FMA is exact.
+  const auto quick = [&] {
+    const Value rest =
+        code.intrinsic("fma", {code.emit(x.type, "fneg {}", quotient), divisor, dividend});
+    const Value overshot = code.compare("fcmp olt", rest, constant(0));
+    const Value size = code.select(overshot, code.binary("fadd", rest, divisor), rest);
+    return Values{code.intrinsic("copysign", {size, x})};
+  };
+  return code.choose(
+      any_lane(code, hard), [&] { return Values{call_each(code, "fmod", dtype, {x, y})}; },
+      quick)[0];
 }
 
 }  // namespace rushlight::compiler::cpu

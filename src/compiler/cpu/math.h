@@ -8,4 +8,7 @@ namespace rushlight::compiler::cpu {
 /// so its result does not depend on its place in a tile.
 Value call_math(Code& code, ir::MathFunction function, DType dtype, List<Value> operands);
 
+/// The exact `fmod` of two vectors, on a target with FMA.
+Value float_remainder(Code& code, DType dtype, const Value& x, const Value& y);
+
 }  // namespace rushlight::compiler::cpu

@@ -102,6 +102,7 @@ class OuterProduct : Multiplication {
     if (product_.b.scratch) {
       for_row_blocks(code_, product_.rows, block_.rows, second,
                      [&](const Index& row, int64_t height) {
+                       if (height == block_.rows) prefetch_rows(row + height);
                        code_.loop({0, wide}, width, [&](const Index& column) {
                          block(row, height, column, block_.vectors, false);
                        });
@@ -124,6 +125,19 @@ class OuterProduct : Multiplication {
   }
 
  private:
+  /// Starts on the rows of `a` that the next block reads. The hardware goes on from there.
+  void prefetch_rows(const Index& first) {
+    const View& a = product_.a;
+    if (a.scratch || !a.axes[1].stride.is(1)) return;
+    const int64_t bytes = std::min(a.axes[1].size * a.element.bytes(), kPrefetchDistance);
+    for (int64_t i = 0; i < block_.rows; ++i) {
+      const Value row = a.address(code_, {first + i, 0});
+      for (int64_t at = 0; at < bytes; at += kLine) {
+        code_.prefetch(code_.address(DType::UInt8, row, at));
+      }
+    }
+  }
+
   void block(const Index& row, int64_t height, const Index& column, int64_t vectors, bool last) {
     const View& a = product_.a;
     const View& b = product_.b;

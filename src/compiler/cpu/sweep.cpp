@@ -15,6 +15,7 @@ using ir::Opcode;
 /// With mask registers, a body of more operations than this is written once, masked. Its masks then
 /// cost little to run, and a second copy would double the time to compile.
 constexpr int64_t kHeavy = 40;
+constexpr int64_t kLongFormula = 16;
 
 /// A short, light sweep is written out step by step. That saves its loop, and lets LLVM keep small
 /// buffers in registers.
@@ -126,6 +127,12 @@ Sweep::Sweep(Kernel& kernel, const Transposed& transposed, Indices position, int
       size_(size),
       whole_{0, size} {}
 
+int64_t Sweep::streaming_lanes() const {
+  const int64_t lanes = kernel_.code.lanes_for(size_);
+  const bool doubles = weight_ >= kLongFormula && size_ % (8 * lanes) == 0 && !reads_abridged_;
+  return doubles ? 2 * lanes : lanes;
+}
+
 void Sweep::require(const Interval& range) {
   whole_.begin = later(whole_.begin, range.begin, size_);
   if (!range.end.is(size_))
@@ -195,6 +202,7 @@ Row Sweep::memory(const View& view, const Indices& position, int64_t dim) {
   Line& line = row.line;
   row.settled = view.scratch ? view.axes[dim].settled : line.valid.end;
   if (!line.is_unbounded()) require(line.valid);
+  if (line.last_stored) reads_abridged_ = true;
   if (!view.scratch && line.stride.is(1) && dim > 0 && view.axes[dim - 1].size > 2 * kRowsAhead &&
       size_ * view.element.bytes() <= kShortRowBytes) {
     row.lookahead = view.axes[dim - 1].stride * kRowsAhead;
@@ -306,7 +314,7 @@ Values Sweep::run(const Index& end, const Options& options, const Values& carrie
 }
 
 void Sweep::run(const Index& end, FunctionRef<void(Step&)> body) {
-  run(end, {}, {}, [&](Step& step, const Values&) {
+  run(end, {.lanes = streaming_lanes()}, {}, [&](Step& step, const Values&) {
     body(step);
     return Values{};
   });

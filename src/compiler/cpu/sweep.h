@@ -83,6 +83,10 @@ class Sweep {
   /// How many operations a step has.
   int64_t weight() const { return weight_; }
 
+  /// The lanes for a sweep that carries nothing from step to step. A long formula gets two
+  /// registers at a time, so that the processor has independent work while each operation finishes.
+  int64_t streaming_lanes() const;
+
   /// Only steps within `range` count as whole.
   void require(const Interval& range);
   /// Prepares to use `mask` for an access.
@@ -122,6 +126,7 @@ class Sweep {
   Interval whole_;
   /// Whether a step may touch memory that only the sweep's own end keeps it from.
   bool needs_end_ = false;
+  bool reads_abridged_ = false;
   Index stop_;
 };
 

@@ -51,6 +51,22 @@ TEST_P(Maths, AgreesWithTheCLibraryOverTheWholeRange) {
   }
 }
 
+TEST_P(Maths, RemaindersAreExact) {
+  for (const DType dtype : {f32, f64}) {
+    Builder builder("remainder");
+    Program program{.arguments = {{.bytes = inputs(dtype, 0)},
+                                  {.bytes = inputs(dtype, 1)},
+                                  {.bytes = inputs(dtype, 2)}}};
+    const Tile x = load(pointer_parameter(dtype) + arange(kCount));
+    const Tile wild = pointer_parameter(dtype) + arange(kCount);
+    store(wild, x % load(wild));
+    // Multiples of a tenth, whose quotients often round up to a whole number.
+    store(pointer_parameter(dtype) + arange(kCount), (arange(kCount) - 99).to(dtype) * 0.3 % 0.1);
+    program.function = builder.finish();
+    EXPECT_TRUE(matches_interpreter(program, backend()));
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(Cpu, Maths, AtEachLevel::levels(), AtEachLevel::name);
 
 }  // namespace
