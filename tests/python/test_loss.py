@@ -95,6 +95,58 @@ ELEMENTWISE = [
     refusal("smooth_l1-beta", loss("smooth_l1_loss", beta=-1.0), floats(2), floats(2)),
 ]
 
+
+def ctc(*lengths, **options):
+    def run(torch, x, targets, *tensor_lengths):
+        given = lengths or tensor_lengths
+        return torch.nn.functional.ctc_loss(x.log_softmax(-1), targets, *given, **options)
+
+    return run
+
+
+def labels(*shape):
+    return ints(*shape, low=1, high=4)
+
+
+# The sums are of logarithms, whose rounding grows with the length, so these run in float64.
+CTC = [
+    *(
+        case(
+            f"ctc-{how}",
+            ctc([12, 9, 5, 0], [4, 3, 0, 0], reduction=how),
+            floats(12, 4, 4),
+            labels(4, 5),
+            dtypes=("float64",),
+        )
+        for how in REDUCTIONS
+    ),
+    case("ctc-float32", ctc([4], [2]), floats(4, 1, 4), labels(1, 2)),
+    case("ctc-long", ctc([130], [70]), floats(130, 1, 4), labels(1, 70), dtypes=("float64",)),
+    case(
+        "ctc-joined",
+        ctc(blank=4),
+        floats(9, 2, 5),
+        labels(5),
+        values([9, 7], "int64"),
+        values([2, 3], "int32"),
+        dtypes=("float64",),
+    ),
+    case(
+        "ctc-single", ctc([9], [3], reduction="none"), floats(9, 4), labels(3), dtypes=("float64",)
+    ),
+    case(
+        "ctc-impossible",
+        ctc([2, 6], [4, 2], zero_infinity=True),
+        floats(6, 2, 4),
+        labels(2, 4),
+        dtypes=("float64",),
+    ),
+    refusal("ctc-input-length", ctc([7], [2]), floats(6, 1, 4), labels(1, 2)),
+    refusal("ctc-target-length", ctc([6], [3]), floats(6, 1, 4), labels(1, 2)),
+    refusal("ctc-blank", ctc([6], [2], blank=4), floats(6, 1, 4), labels(1, 2)),
+]
+
+test_ctc = check_all(CTC)
 test_class_indices = check_all([*class_cases("cross_entropy"), *class_cases("nll_loss")])
 test_soft_targets = check_all([entry for how in REDUCTIONS for entry in soft_cases(how)])
 test_elementwise = check_all(ELEMENTWISE)

@@ -10,12 +10,9 @@ using ir::Var;
 /// How many multiplications make it worth waking another CPU thread.
 constexpr int64_t kGrain = 65536;
 
-/// Adds the weighted values to `sums`, which has queries along the same axis as the weights do.
-Tile add_values(const Tile& sums, const Tile& weights, const Tile& values, AttentionTiling tiling) {
-  if (tiling.queries == 1) return sums + ir::sum(weights.transposed() * values, 0).unsqueeze(0);
-  const Tile rounded = weights.to(values.dtype());
-  return tiling.flipped ? ir::dot(values.transposed(), rounded, sums)
-                        : ir::dot(rounded, values, sums);
+Tile add_weighted(const Tile& sums, const Tile& weights, const Tile& values) {
+  if (weights.shape()[0] == 1) return sums + ir::sum(weights.transposed() * values, 0).unsqueeze(0);
+  return ir::dot(weights.to(values.dtype()), values, sums);
 }
 
 /// One item is a block of queries of one head. It keeps a running softmax: whenever a block of keys
@@ -36,9 +33,7 @@ void attend(const Array& query, const Array& key, const Array& value, const Arra
     const Tile q = scores.load(query[batch][head], row, tiling.queries, tiling.depth);
     Var peak = ir::lowest({tiling.queries}, scores.real());
     Var total = ir::zeros({tiling.queries}, scores.real());
-    Var sums = ir::zeros(tiling.flipped ? Shape{tiling.value_depth, tiling.queries}
-                                        : Shape{tiling.queries, tiling.value_depth},
-                         scores.real());
+    Var sums = ir::zeros({tiling.queries, tiling.value_depth}, scores.real());
     const auto finite = [](const Tile& x) { return ir::where(x == -ir::kInfinity, 0, x); };
     for (const Tile first : scores.key_blocks(row)) {
       const Tile k = scores.load(key[batch][key_head], first, tiling.keys, tiling.depth);
@@ -51,13 +46,13 @@ void attend(const Array& query, const Array& key, const Array& value, const Arra
       const Tile fade = scores.power(peak - shift);
       const Tile v = scores.load(value[batch][key_head], first, tiling.keys, tiling.value_depth);
       total = total * fade + ir::sum(weights, scores.key_axis());
-      sums = add_values(sums * scores.per_query(fade), weights, v, tiling);
+      sums = add_weighted(sums * scores.per_query(fade), weights, v);
       peak = new_peak;
     }
 
     // A query that sees no key gives zeros.
     const Tile divisor = ir::where(total == 0, 1, total);
-    out[batch][head].store({row, 0}, scores.queries_first(sums * scores.per_query(1 / divisor)));
+    out[batch][head].store({row, 0}, sums * scores.per_query(1 / divisor));
     if (!statistics.base.defined()) return;
     statistics[batch][head][0].store({row}, finite(peak));
     statistics[batch][head][1].store({row}, scores.logarithm(divisor));
@@ -80,9 +75,7 @@ AttentionTiling choose_tiling(const Attention& attention) {
     return fit_tiling(attention, {.queries = 1, .keys = simt ? 128 : 32, .simt = simt});
   }
   if (simt) return fit_tiling(attention, {.queries = 128, .keys = 64, .simt = true, .warps = 8});
-  // With vectors across the queries, neither keys nor values need transposing, and the softmax
-  // never combines the lanes of a vector.
-  return fit_tiling(attention, {.queries = 64, .keys = 64, .flipped = true});
+  return fit_tiling(attention, {.queries = 64, .keys = 64});
 }
 
 }  // namespace

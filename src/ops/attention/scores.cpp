@@ -80,7 +80,7 @@ void Scores::select_head(const Tile& batch, const Tile& head) {
 
 Tile Scores::load(const Array& head, const Tile& first, int64_t count, int64_t depth) const {
   const Tile block = head.load({first, 0}, {count, depth});
-  return tiling_.simt && tiling_.queries > 1 ? block : block.to(real());
+  return tiling_.queries > 1 ? block : block.to(real());
 }
 
 Tile Scores::products(const Tile& queries, const Tile& keys) const {

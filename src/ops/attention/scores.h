@@ -11,7 +11,7 @@ struct AttentionTiling {
   int32_t keys;
   int32_t depth;
   int32_t value_depth;
-  /// Whether a block of scores is [keys, queries].
+  /// Whether a block of scores is [keys, queries], which a GPU wants when it sums over queries.
   bool flipped;
   bool simt;
   int8_t warps = 4;

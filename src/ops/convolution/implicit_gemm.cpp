@@ -176,8 +176,10 @@ Tiling choose_tiling(const Convolution& shapes, int64_t channels, int64_t taps, 
   const int16_t tap_block = taps <= 16 ? 16 : 32;
   if (chip(device).simt)
     return {static_cast<int16_t>(channels <= 16 ? 16 : 64), tap_block, 64, transposed, consecutive};
-  const bool even = taps % 64 == 0 || taps > 512;
-  return {256, even ? int16_t{64} : tap_block, 128, transposed, consecutive};
+  if (channels == 1) return {1, 1, 1024, transposed, consecutive};
+  if (taps % 128 == 0 || taps > 1024) return {128, 128, 256, transposed, consecutive};
+  return {256, taps % 64 == 0 || taps > 256 ? int16_t{64} : tap_block, 256, transposed,
+          consecutive};
 }
 
 /// `filters` has a row for each channel of the result.
