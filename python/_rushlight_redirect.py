@@ -21,6 +21,9 @@ STAND_INS = {
     "torch": ("rushlight", "2.13.0"),
 }
 
+# Packages that cannot be imported without libtorch. Libraries import them wherever they are found.
+NEED_LIBTORCH = ("torchaudio",)
+
 
 def _target(alias: str) -> str:
     """Our name for a module: "rushlight.nn" for "torch.nn"."""
@@ -47,6 +50,13 @@ def is_redirected(package: str) -> bool:
     if setting not in ("", "0", "1"):
         raise ValueError(f"USE_RUSHLIGHT must be 1, 0 or unset, but is {setting!r}")
     return setting == "1" if setting else not _is_installed(package)
+
+
+def _hide_unloadable_packages() -> None:
+    """None in `sys.modules` makes `find_spec` find nothing, and `import` raise ImportError."""
+    for package in NEED_LIBTORCH:
+        if package not in sys.modules and _is_installed(package):
+            sys.modules[package] = None  # type: ignore[assignment]
 
 
 class AliasLoader:
@@ -120,6 +130,8 @@ class Finder:
         from importlib.machinery import ModuleSpec
         from importlib.util import find_spec
 
+        if name == "torch":
+            _hide_unloadable_packages()
         ours = _target(name)
         module = sys.modules.get(ours)
         own = find_spec(ours) if module is None else module.__spec__

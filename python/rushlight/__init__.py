@@ -5,12 +5,13 @@ This file loads the extension and little else: whatever can wait for its first u
 
 from __future__ import annotations
 
+import sys
 from math import e as e
 from math import inf as inf
 from math import nan as nan
 from math import pi as pi
 
-from rushlight import _C, _lazy, _tensor
+from rushlight import _C, _lazy, _tensor, _unsupported
 from rushlight._C import Generator as Generator
 from rushlight._C import Size as Size
 from rushlight._C import Tensor as Tensor
@@ -40,6 +41,7 @@ _DTYPE_ALIASES = {
 }  # fmt: skip
 
 _tensor.complete_types()
+sys.meta_path.append(_unsupported.ImportOnlyFinder)
 globals().update({name: getattr(_C, name) for name in _FROM_EXTENSION.split()})
 globals().update({alias: _C.dtypes[name] for alias, name in _DTYPE_ALIASES.items()})
 globals().update(_C.dtypes | _C.functions)
@@ -47,9 +49,9 @@ globals().update(_C.dtypes | _C.functions)
 __getattr__, __dir__ = _lazy.lazy_attributes(
     __name__,
     """
-    _dynamo _subclasses _utils accelerator amp autograd backends compiler cpu cuda distributed
-    distributions functional fx jit library linalg mps nn optim overrides random serialization
-    special storage testing types utils version xpu
+    _dynamo _subclasses _utils accelerator amp ao autograd backends compiler cpu cuda distributed
+    distributions export fft functional fx hub jit library linalg mps nn onnx optim overrides
+    profiler random serialization special storage testing types utils version xpu
     """,
     {
         "_checks": """
@@ -62,8 +64,8 @@ __getattr__, __dir__ = _lazy.lazy_attributes(
         """,
         "_limits": "finfo iinfo",
         "_missing": """
-            SymBool SymFloat SymInt vmap float4_e2m1fn_x2 float8_e4m3fnuz float8_e5m2fnuz
-            float8_e8m0fnu
+            SymBool SymFloat SymInt svd_lowrank vmap float4_e2m1fn_x2 float8_e4m3fnuz
+            float8_e5m2fnuz float8_e8m0fnu
         """,
         "_ops": "ops",
         "_policies": """
@@ -78,9 +80,7 @@ __getattr__, __dir__ = _lazy.lazy_attributes(
             atleast_1d atleast_2d atleast_3d broadcast_shapes broadcast_tensors einsum meshgrid norm
             nonzero tensordot unique unique_consecutive
         """,
-        "random": """
-            default_generator get_rng_state initial_seed manual_seed seed set_rng_state
-        """,
+        "random": "default_generator get_rng_state initial_seed manual_seed seed set_rng_state",
         "serialization": "load save",
         "storage": """
             TypedStorage BFloat16Storage BoolStorage ByteStorage CharStorage ComplexDoubleStorage
@@ -89,3 +89,14 @@ __getattr__, __dir__ = _lazy.lazy_attributes(
         """,
     },
 )
+
+# Libraries take these from the extension.
+vars(_C)["__getattr__"] = _lazy.lazy_attributes(
+    _C.__name__,
+    "",
+    {
+        ".overrides": "DisableTorchFunctionSubclass",
+        "._dispatch_keys": "DispatchKey DispatchKeySet",
+        "._missing": "Graph Value",
+    },
+)[0]

@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+_INCIDENTAL = ("annotations", "sys", "TYPE_CHECKING")
+
 
 def lazy_attributes(
     package: str, submodules: str, exports: dict[str, str] | None = None
@@ -16,15 +18,17 @@ def lazy_attributes(
     """The `__getattr__` and `__dir__` of `package`.
 
     `submodules` lists, between spaces, the ones that are reachable without an import statement.
-    `exports` maps a submodule to the names that the package takes from it.
+    `exports` maps a submodule to the names that the package takes from it; one that starts with a
+    dot is a module of `rushlight` itself.
     """
     namespace = vars(sys.modules[package])
     children = submodules.split()
     homes = {name: home for home, names in (exports or {}).items() for name in names.split()}
 
     def load(child: str) -> Any:
-        __import__(f"{package}.{child}")
-        return sys.modules[f"{package}.{child}"]
+        name = f"rushlight{child}" if child.startswith(".") else f"{package}.{child}"
+        __import__(name)
+        return sys.modules[name]
 
     def __getattr__(name: str) -> Any:
         if name in homes:
@@ -32,7 +36,7 @@ def lazy_attributes(
         if name in children:
             return load(name)
         if name == "__all__":
-            return [each for each in __dir__() if each[0] != "_" and each != "annotations"]
+            return [each for each in __dir__() if each[0] != "_" and each not in _INCIDENTAL]
         raise AttributeError(f"module '{package}' has no attribute '{name}'", name=name)
 
     def __dir__() -> list[str]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from rushlight import _C
 from rushlight._C import Tensor
-from rushlight.overrides import _ignoring_subclasses
+from rushlight.overrides import DisableTorchFunctionSubclass
 
 
 @dataclass
@@ -146,7 +146,7 @@ def _str(tensor: Tensor) -> str:
     # A parameter announces itself in a line of its own.
     kind = type(tensor)
     name = "tensor" if kind is Tensor or "_mark" in vars(kind) else kind.__name__
-    with _ignoring_subclasses():
+    with DisableTorchFunctionSubclass():
         return _named(tensor, name)
 
 

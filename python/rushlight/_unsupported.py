@@ -29,3 +29,15 @@ def unsupported(name: str, base: type = object) -> Any:
         "__doc__": "Not supported: raises NotImplementedError when called.",
     }
     return type(short_name, (base,), members)
+
+
+class ImportOnlyFinder:
+    """Stands last among Python's finders, and answers for the modules in `_import_only`."""
+
+    @staticmethod
+    def find_spec(name: str, path: object = None, target: object = None) -> Any:
+        if not name.startswith("rushlight.") or name == "rushlight._import_only":
+            return None
+        from rushlight._import_only import find_spec
+
+        return find_spec(name)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 from rushlight import _C
@@ -61,14 +60,15 @@ class TorchFunctionMode:
         _modes.pop()
 
 
-@contextmanager
-def _ignoring_subclasses() -> Iterator[None]:
-    outer = _C.get_torch_function_flags()
-    _C.set_torch_function_flags(outer | _C.TORCH_FUNCTION_IGNORE_SUBCLASSES)
-    try:
-        yield
-    finally:
-        _C.set_torch_function_flags(outer)
+class DisableTorchFunctionSubclass:
+    """Within a `with` statement, ops treat every subclass as a plain tensor."""
+
+    def __enter__(self) -> None:
+        self._outer = _C.get_torch_function_flags()
+        _C.set_torch_function_flags(self._outer | _C.TORCH_FUNCTION_IGNORE_SUBCLASSES)
+
+    def __exit__(self, *exception: object) -> None:
+        _C.set_torch_function_flags(self._outer)
 
 
 def _as_subclass(result: Any, cls: Any) -> Any:

@@ -134,7 +134,7 @@ def _is_close(got, expected, dtype):
 
 def check(entry, dtype, device):
     if entry.refused:
-        with pytest.raises(Exception) as theirs:  # noqa: B017
+        with pytest.raises(Exception) as theirs:
             _observe(reference, entry, dtype, "cpu")
         with pytest.raises(theirs.type):
             _observe(rushlight, entry, dtype, device)

@@ -16,12 +16,14 @@ import pytest
 from side_by_side import like_pytorch, outcome, submodule
 
 import rushlight
+from rushlight import _import_only
 
 MODULES = ["rushlight"] + [
     module.name
     for module in pkgutil.walk_packages(rushlight.__path__, "rushlight.")
     if not module.name.endswith("__main__")
 ]
+MODULES += [f"rushlight.{path}" for path in _import_only._NAMES]
 
 
 def python(program, **environment):

@@ -72,6 +72,16 @@ def test_folder_named_torch_is_not_pytorch(without_pytorch, tmp_path):
     assert run(without_pytorch, None, WHO_ANSWERS, cwd=tmp_path) == "rushlight True"
 
 
+def test_a_package_that_needs_libtorch_counts_as_absent(without_pytorch, tmp_path):
+    (tmp_path / "torchaudio.py").write_text("raise OSError")
+    probe = """
+        from importlib.util import find_spec
+        print(find_spec("torch") is None, find_spec("torchaudio") is None)
+    """
+    assert run(without_pytorch, "1", probe, cwd=tmp_path) == "False True"
+    assert run(without_pytorch, "0", probe, cwd=tmp_path) == "True False"
+
+
 def test_start_up_imports_nothing(without_pytorch):
     program = """
         import os, sys

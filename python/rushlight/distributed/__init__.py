@@ -2,6 +2,7 @@
 
 from rushlight._unsupported import unsupported
 
+ReduceOp = unsupported("distributed.ReduceOp")
 ProcessGroup = unsupported("distributed.ProcessGroup")
 all_gather = unsupported("distributed.all_gather")
 all_reduce = unsupported("distributed.all_reduce")

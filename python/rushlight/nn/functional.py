@@ -14,11 +14,9 @@ from typing import Any
 import rushlight
 from rushlight import Tensor
 from rushlight._aten import aten
-from rushlight._unsupported import refuse
+from rushlight._unsupported import refuse, unsupported
 from rushlight.nn import _reduction
 from rushlight.nn._multi_head import multi_head_attention_forward as multi_head_attention_forward
-from rushlight.nn._resampling import grid_sample as grid_sample
-from rushlight.nn._resampling import interpolate as interpolate
 from rushlight.nn.common_types import _size_any_t, expand_size
 
 # Products
@@ -322,32 +320,12 @@ def adaptive_avg_pool3d(input: Tensor, output_size: int | Sequence[int | None]) 
 # Rearranging
 
 pad = aten.pad
-pixel_shuffle = aten.pixel_shuffle
-pixel_unshuffle = aten.pixel_unshuffle
-
-
-def unfold(
-    input: Tensor,
-    kernel_size: _size_any_t,
-    dilation: _size_any_t = 1,
-    padding: _size_any_t = 0,
-    stride: _size_any_t = 1,
-) -> Tensor:
-    window = (kernel_size, dilation, padding, stride)
-    return aten.im2col(input, *(expand_size(size, 2) for size in window))
-
-
-def fold(
-    input: Tensor,
-    output_size: _size_any_t,
-    kernel_size: _size_any_t,
-    dilation: _size_any_t = 1,
-    padding: _size_any_t = 0,
-    stride: _size_any_t = 1,
-) -> Tensor:
-    window = (output_size, kernel_size, dilation, padding, stride)
-    return aten.col2im(input, *(expand_size(size, 2) for size in window))
-
+fold = unsupported("nn.functional.fold")
+grid_sample = unsupported("nn.functional.grid_sample")
+interpolate = unsupported("nn.functional.interpolate")
+pixel_shuffle = unsupported("nn.functional.pixel_shuffle")
+pixel_unshuffle = unsupported("nn.functional.pixel_unshuffle")
+unfold = unsupported("nn.functional.unfold")
 
 # Losses
 

@@ -13,10 +13,8 @@ from rushlight.nn.modules.loss import *  # noqa: F403
 from rushlight.nn.modules.module import Module as Module
 from rushlight.nn.modules.normalization import *  # noqa: F403
 from rushlight.nn.modules.padding import *  # noqa: F403
-from rushlight.nn.modules.pixelshuffle import *  # noqa: F403
 from rushlight.nn.modules.pooling import *  # noqa: F403
 from rushlight.nn.modules.sparse import *  # noqa: F403
-from rushlight.nn.modules.upsampling import *  # noqa: F403
 
 AdaptiveLogSoftmaxWithLoss = _unsupported("nn.AdaptiveLogSoftmaxWithLoss", Module)
 Fold = _unsupported("nn.Fold", Module)
@@ -27,6 +25,8 @@ InstanceNorm2d = _unsupported("nn.InstanceNorm2d", Module)
 InstanceNorm3d = _unsupported("nn.InstanceNorm3d", Module)
 LSTM = _unsupported("nn.LSTM", Module)
 LSTMCell = _unsupported("nn.LSTMCell", Module)
+PixelShuffle = _unsupported("nn.PixelShuffle", Module)
+PixelUnshuffle = _unsupported("nn.PixelUnshuffle", Module)
 RNN = _unsupported("nn.RNN", Module)
 RNNBase = _unsupported("nn.RNNBase", Module)
 RNNCell = _unsupported("nn.RNNCell", Module)
@@ -36,3 +36,4 @@ TransformerDecoderLayer = _unsupported("nn.TransformerDecoderLayer", Module)
 TransformerEncoder = _unsupported("nn.TransformerEncoder", Module)
 TransformerEncoderLayer = _unsupported("nn.TransformerEncoderLayer", Module)
 Unfold = _unsupported("nn.Unfold", Module)
+Upsample = _unsupported("nn.Upsample", Module)

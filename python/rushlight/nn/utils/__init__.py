@@ -2,6 +2,7 @@
 
 from rushlight._unsupported import unsupported
 from rushlight.nn.utils import parametrizations as parametrizations
+from rushlight.nn.utils import parametrize as parametrize
 from rushlight.nn.utils import rnn as rnn
 from rushlight.nn.utils.clip_grad import clip_grad_norm_ as clip_grad_norm_
 from rushlight.nn.utils.clip_grad import clip_grad_value_ as clip_grad_value_

@@ -12,11 +12,14 @@ from rushlight._unsupported import refuse, unsupported
 T_co = TypeVar("T_co", covariant=True)
 
 BatchSampler = unsupported("utils.data.BatchSampler")
+ConcatDataset = unsupported("utils.data.ConcatDataset")
 DistributedSampler = unsupported("utils.data.DistributedSampler")
 RandomSampler = unsupported("utils.data.RandomSampler")
 Sampler = unsupported("utils.data.Sampler")
 SequentialSampler = unsupported("utils.data.SequentialSampler")
 TensorDataset = unsupported("utils.data.TensorDataset")
+default_collate = unsupported("utils.data.default_collate")
+get_worker_info = unsupported("utils.data.get_worker_info")
 
 
 class Dataset(Generic[T_co]):

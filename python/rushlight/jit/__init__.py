@@ -18,7 +18,7 @@ def script(obj: Any, *options: Any, **named_options: Any) -> Any:
     return obj
 
 
-script_if_tracing = export = unused = script
+script_if_tracing = _script_if_tracing = _overload_method = export = unused = script
 
 
 def ignore(drop: Any = False, **options: Any) -> Any:

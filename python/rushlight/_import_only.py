@@ -1,0 +1,74 @@
+"""The modules of PyTorch that libraries import, and of which we implement nothing.
+
+Each of the names raises when called. A real module of the same path takes precedence, so to
+implement one, write it and delete its entry.
+"""
+
+from __future__ import annotations
+
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+from rushlight._lazy import lazy_attributes
+from rushlight._unsupported import unsupported
+
+# A package that is only a parent of these needs no entry.
+_NAMES = {
+    "_custom_ops": "get_ctx",
+    "_dynamo._trace_wrapped_higher_order_op": "TransformGetItemToIndex",
+    "_higher_order_ops.associative_scan": "associative_scan",
+    "_subclasses": "FakeTensor FakeTensorMode",
+    "ao.quantization": "DeQuantStub QuantStub",
+    "autograd.graph": "save_on_cpu saved_tensors_hooks",
+    "cuda.graphs": "CUDAGraph graph graph_pool_handle",
+    "cuda.streams": "Event Stream StreamContext current_stream default_stream stream",
+    "distributed.algorithms.join": "Join",
+    "distributed.device_mesh": "DeviceMesh init_device_mesh",
+    "distributed.fsdp": """
+        CPUOffloadPolicy FSDPModule FullyShardedDataParallel MixedPrecisionPolicy fully_shard
+    """,
+    "distributed.tensor": "DTensor Partial Replicate Shard distribute_tensor",
+    "distributions": """
+        AffineTransform Bernoulli Beta Categorical Distribution Independent MultivariateNormal
+        NegativeBinomial Normal StudentT TransformedDistribution
+    """,
+    "distributions.constraints": "Constraint",
+    "distributions.relaxed_bernoulli": "RelaxedBernoulli",
+    "distributions.wishart": "Wishart",
+    "export": "ExportedProgram export",
+    "fft": "fft fft2 fftn ifft ifft2 ifftn irfft rfft",
+    "jit.annotations": "BroadcastingList2",
+    "nn.modules.instancenorm": "InstanceNorm1d InstanceNorm2d InstanceNorm3d",
+    "nn.parallel": "DataParallel DistributedDataParallel",
+    "onnx.symbolic_opset11": "unsqueeze",
+    "optim": "SGD Adam AdamW Optimizer",
+    "optim.optimizer": "Optimizer",
+    "optim.lr_scheduler": "LambdaLR LRScheduler ReduceLROnPlateau",
+    "profiler": "ProfilerActivity profile record_function schedule",
+    "utils.checkpoint": "checkpoint checkpoint_sequential",
+    "utils.data.distributed": "DistributedSampler",
+    "utils.model_zoo": "load_url tqdm",
+}
+
+
+def _children(path: str) -> set[str]:
+    prefix = path + "."
+    return {name[len(prefix) :].partition(".")[0] for name in _NAMES if name.startswith(prefix)}
+
+
+class _Loader:
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        path = module.__name__.removeprefix("rushlight.")
+        members = {name: unsupported(f"{path}.{name}") for name in _NAMES.get(path, "").split()}
+        hooks = lazy_attributes(module.__name__, " ".join(_children(path)))
+        vars(module).update(members, __getattr__=hooks[0], __dir__=hooks[1])
+
+
+def find_spec(name: str) -> ModuleSpec | None:
+    path = name.removeprefix("rushlight.")
+    if path not in _NAMES and not _children(path):
+        return None
+    return ModuleSpec(name, _Loader(), is_package=True)  # type: ignore[arg-type]
