@@ -50,7 +50,7 @@ __getattr__, __dir__ = _lazy.lazy_attributes(
     __name__,
     """
     _dynamo _subclasses _utils accelerator amp ao autograd backends compiler cpu cuda distributed
-    distributions export fft functional fx hub jit library linalg mps nn onnx optim overrides
+    distributions export fft func functional fx hub jit library linalg mps nn onnx optim overrides
     profiler random serialization special storage testing types utils version xpu
     """,
     {
@@ -64,7 +64,7 @@ __getattr__, __dir__ = _lazy.lazy_attributes(
         """,
         "_limits": "finfo iinfo",
         "_missing": """
-            SymBool SymFloat SymInt svd_lowrank vmap float4_e2m1fn_x2 float8_e4m3fnuz
+            SymBool SymFloat SymInt svd_lowrank float4_e2m1fn_x2 float8_e4m3fnuz
             float8_e5m2fnuz float8_e8m0fnu
         """,
         "_ops": "ops",
@@ -76,6 +76,7 @@ __getattr__, __dir__ = _lazy.lazy_attributes(
         "amp": "autocast get_autocast_dtype is_autocast_enabled",
         "autograd.grad_mode": "enable_grad inference_mode no_grad set_grad_enabled",
         "compiler": "compile",
+        "func": "vmap",
         "functional": """
             atleast_1d atleast_2d atleast_3d broadcast_shapes broadcast_tensors einsum meshgrid norm
             nonzero tensordot unique unique_consecutive

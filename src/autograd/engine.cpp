@@ -1,9 +1,12 @@
 #include "rushlight/autograd/engine.h"
 
+#include <algorithm>
 #include <queue>
 #include <unordered_map>
 
+#include "rushlight/autograd/forward.h"
 #include "rushlight/autograd/history.h"
+#include "rushlight/tensor/batch.h"
 #include "rushlight/tensor/handles.h"
 
 namespace rushlight::autograd {
@@ -18,8 +21,38 @@ bool broadcasts_to(IntList small, IntList large) {
   return true;
 }
 
+/// A tensor that a finished `vmap` shared among its examples gets the sum of their gradients. While
+/// the `vmap` is still running, each example keeps its own.
+Tensor summed_over_finished_batches(Tensor gradient, const Output& output) {
+  const Tensor batched = gradient;
+  for (const BatchDim& dim : batch_dims(batched)) {
+    const std::vector<int64_t>& own = output.batch_levels;
+    if (find_open_batch(dim.level) == nullptr &&
+        std::find(own.begin(), own.end(), dim.level) == own.end()) {
+      gradient = handles::sum_to_size(handles::remove_batch_dim(gradient, dim.level, dim.size),
+                                      batched.sizes());
+    }
+  }
+  return gradient;
+}
+
+/// Fused backward kernels are chosen when grad mode is off, and know nothing of transforms.
+Tensors apply_node(Node& node, const Gradients& gradients, TensorList incoming) {
+  bool transformed = is_forward_mode_active();
+  for (const Output& output : node.outputs) transformed |= !output.batch_levels.empty();
+  for (const Tensor& gradient : incoming) transformed |= gradient.defined() && is_batched(gradient);
+  if (!transformed || is_grad_enabled()) return node.apply(gradients);
+  const GradMode composing(true);
+  Tensors outgoing = node.apply(gradients);
+  for (Tensor& gradient : outgoing) {
+    if (gradient.defined()) gradient = gradient.detached();
+  }
+  return outgoing;
+}
+
 /// Gives `gradient` the shape, dtype and device of the result that it belongs to.
 Tensor conform(Tensor gradient, const Output& output, const Node& source, size_t index) {
+  if (is_batched(gradient)) gradient = summed_over_finished_batches(std::move(gradient), output);
   if (gradient.sizes() != output.sizes.list()) {
     if (!broadcasts_to(output.sizes, gradient.sizes())) {
       fail(
@@ -146,7 +179,8 @@ class Pass {
     if (!sum.defined()) {
       sum = std::move(gradient);
     } else if (gradient.defined()) {
-      if (!options_.create_graph && sum.is_sole_owner() && sum.is_dense()) {
+      if (!options_.create_graph && sum.is_sole_owner() && sum.is_dense() &&
+          gradient.layers() == 0) {
         handles::add_(sum, gradient);
       } else {
         sum = handles::add(sum, gradient);
@@ -186,7 +220,8 @@ class Pass {
     SmallVector<bool, 8> wanted;
     for (const Edge& edge : node.edges) wanted.push_back(edge.node && task(edge).wanted());
     run_hooks(node.pre_hooks, incoming);
-    Tensors outgoing = any ? node.apply({node, incoming, wanted}) : Tensors(node.edges.size());
+    Tensors outgoing =
+        any ? apply_node(node, {node, incoming, wanted}, incoming) : Tensors(node.edges.size());
     if (!options_.retain_graph) node.release_saved();
     for (size_t i = 0; i < outgoing.size(); ++i) {
       const Edge& edge = node.edges[i];
@@ -213,6 +248,7 @@ Tensors backward(TensorList roots, TensorList seeds, const BackwardOptions& opti
     fail("got {} tensors and {} gradients", roots.size(), seeds.size());
   }
   const GradMode mode(options.create_graph);
+  const Suppressing exact(bit(Layer::Autocast));
   std::vector<Edge> edges;  // These keep the graph alive.
   Tensors checked;
   for (size_t i = 0; i < roots.size(); ++i) {

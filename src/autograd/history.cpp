@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "rushlight/base/blocking.h"
+#include "rushlight/tensor/batch.h"
 #include "rushlight/tensor/handles.h"
 
 namespace rushlight::autograd {
@@ -224,6 +225,9 @@ void set_grad(const Tensor& tensor, Tensor gradient) {
 }
 
 void accumulate_grad(const Tensor& tensor, Tensor gradient) {
+  if (is_batched(gradient) && !is_batched(tensor)) {
+    fail("backward() cannot be called inside vmap; use torch.func.grad");
+  }
   History& own = history(tensor);
   const AccumulationLock lock(own);
   if (const Tensor sum = own.grad; sum.defined()) {

@@ -1,6 +1,7 @@
 #include "rushlight/autograd/node.h"
 
 #include "rushlight/base/scoped_value.h"
+#include "rushlight/tensor/batch.h"
 #include "rushlight/tensor/handles.h"
 
 namespace rushlight::autograd {
@@ -23,6 +24,9 @@ Node::Node() : sequence(next_sequence.fetch_add(1, std::memory_order_relaxed)) {
 Edge Node::add_output(const Tensor& result) {
   outputs.push_back(result.defined() ? Output{result.sizes(), result.dtype(), result.device()}
                                      : Output{});
+  if (result.defined() && is_batched(result)) {
+    for (const BatchDim& dim : batch_dims(result)) outputs.back().batch_levels.push_back(dim.level);
+  }
   return {Ref<Node>::share(this), static_cast<uint32_t>(outputs.size() - 1)};
 }
 

@@ -29,6 +29,8 @@ struct Output {
   Shape sizes;
   DType dtype = DType::Float32;
   Device device;
+  /// The `vmap` calls that the result is batched over.
+  std::vector<int64_t> batch_levels;
   /// The tensor whose `grad` collects this gradient: a leaf, or one that retains its gradient. It
   /// clears this when it dies.
   TensorImpl* receiver = nullptr;

@@ -77,7 +77,9 @@ Strided::Strided(const Tensor& tensor)
 Strided::Strided(const Tensor& tensor, IntList sizes, IntList strides, int64_t offset)
     : sizes(sizes), strides(strides) {
   if (!tensor.defined()) return;
-  invariant(!tensor.requires_grad() || !is_grad_enabled(),
+  constexpr Layers kDifferentiating = bit(Layer::Autograd) | bit(Layer::Forward);
+  const Layers layers = tensor.layers() & kDifferentiating;
+  invariant(layers == 0 || (layers & ~thread_state().suppressed) == 0,
             "a composed op launched a kernel, which would lose a gradient");
   storage = tensor.storage().get();
   dtype = tensor.dtype();

@@ -18,6 +18,11 @@ void add_(const Tensor& target, const Tensor& other) {
   add_operator().call_in_place({target, other});
 }
 
+Tensor alias(const Tensor& self) {
+  static const Operator& op = find_operator("alias");
+  return op.call({self}).as<Tensor>();
+}
+
 Tensor as_strided(const Tensor& self, IntList sizes, IntList strides, int64_t offset) {
   static const Operator& op = find_operator("as_strided");
   return op.call({self, sizes, strides, offset}).as<Tensor>();
@@ -38,6 +43,11 @@ void fill_(const Tensor& target, Scalar value) {
   op.call_in_place({target, value});
 }
 
+Tensor remove_batch_dim(const Tensor& self, int64_t level, int64_t size) {
+  static const Operator& op = find_operator("_remove_batch_dim");
+  return op.call({self, level, size}).as<Tensor>();
+}
+
 Tensor sum_to_size(const Tensor& self, IntList sizes) {
   static const Operator& op = find_operator("sum_to_size");
   return op.call({self, sizes}).as<Tensor>();
@@ -46,6 +56,11 @@ Tensor sum_to_size(const Tensor& self, IntList sizes) {
 Tensor to(const Tensor& self, Device device, DType dtype) {
   static const Operator& op = find_operator("to");
   return op.call({self, device, dtype}).as<Tensor>();
+}
+
+Tensor zeros_like(const Tensor& self) {
+  static const Operator& op = find_operator("zeros_like");
+  return op.call({self}).as<Tensor>();
 }
 
 }  // namespace rushlight::handles

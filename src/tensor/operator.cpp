@@ -127,6 +127,22 @@ void Operator::override_on(DeviceType type, Override function) const {
   overrides_.emplace_back(type, function);
 }
 
+MappedArguments::MappedArguments(List<Box> arguments,
+                                 FunctionRef<Tensor(const Tensor&, size_t)> replace)
+    : boxes(arguments) {
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    for (const Tensor& tensor : arguments[i].tensors()) {
+      tensors_.push_back(tensor.defined() ? replace(tensor, i) : Tensor());
+    }
+  }
+  const Tensor* next = tensors_.data();
+  for (Box& box : boxes) {
+    const size_t count = box.tensors().size();
+    if (count > 0) box = box.is_tensor() ? Box(*next) : Box(TensorList(next, count));
+    next += count;
+  }
+}
+
 LayerHandler::LayerHandler(Layer layer, Results (*handle)(const Call&)) {
   handlers[static_cast<int>(layer)] = handle;
 }

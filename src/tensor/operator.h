@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "rushlight/base/function_ref.h"
 #include "rushlight/tensor/schema.h"
 
 namespace rushlight {
@@ -90,6 +91,20 @@ struct Call {
 
   /// Hands the call to the next layer, or at last to the backend.
   Results proceed() const;
+};
+
+/// The arguments of a call with some of the tensors in them replaced. It owns the replacements.
+class MappedArguments {
+ public:
+  /// `replace` gets each defined tensor, and the index of the argument that it is, or is in.
+  MappedArguments(List<Box> arguments, FunctionRef<Tensor(const Tensor&, size_t)> replace);
+  MappedArguments(const MappedArguments&) = delete;
+  MappedArguments& operator=(const MappedArguments&) = delete;
+
+  Boxes boxes;
+
+ private:
+  std::vector<Tensor> tensors_;
 };
 
 /// A layer's implementation defines one of these at namespace scope.

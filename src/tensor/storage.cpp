@@ -38,6 +38,13 @@ Ref<Storage> Storage::map_file(const std::string& path, bool shared, int64_t byt
   return make_ref<Storage>(kCPU, file->data(), bytes, file, false);
 }
 
+Ref<Storage> Storage::make_hollow(Device device, int64_t bytes, const char* reason) {
+  struct NoOwner final : Shared {};
+  auto storage = make_ref<Storage>(device, nullptr, bytes, make_ref<NoOwner>(), false);
+  storage->hollow = reason;
+  return storage;
+}
+
 void Storage::resize(int64_t bytes) {
   if (bytes == bytes_) return;
   if (!is_resizable()) {

@@ -6,6 +6,7 @@
 #include "rushlight/base/device.h"
 #include "rushlight/base/ref.h"
 #include "rushlight/runtime/allocator.h"
+#include "rushlight/tensor/thread_state.h"
 
 namespace rushlight {
 
@@ -22,11 +23,14 @@ class Storage final : public Shared {
   /// or extends it.
   static Ref<Storage> map_file(const std::string& path, bool shared, int64_t bytes);
 
+  /// A storage with a size and a device but no memory. Reading it raises with `reason`.
+  static Ref<Storage> make_hollow(Device device, int64_t bytes, const char* reason);
+
   std::byte* data() const { return static_cast<std::byte*>(allocation_.data); }
   int64_t bytes() const { return bytes_; }
   Device device() const { return device_; }
   bool is_read_only() const { return read_only_; }
-  bool is_resizable() const { return !owner_ && pins == 0; }
+  bool is_resizable() const { return !owner_ && pins == 0 && layers == 0; }
 
   /// Moves to a new allocation, keeping the contents that fit.
   void resize(int64_t bytes);
@@ -35,6 +39,14 @@ class Storage final : public Shared {
   std::atomic<uint32_t> version = 0;
   /// How many users rely on the address: exported arrays, and kernels in other threads.
   std::atomic<uint32_t> pins = 0;
+
+  // What transforms know is kept here, so that it holds for every view without further work.
+  /// The layers that ops on any view of this storage pass through.
+  Layers layers = 0;
+  Ref<Shared> batch;     ///< See batch.h.
+  Ref<Shared> tangents;  ///< See autograd/forward.h.
+  /// If set, the storage stands for data that is elsewhere, and this says why it cannot be read.
+  const char* hollow = nullptr;
 
  private:
   runtime::Allocation allocation_;

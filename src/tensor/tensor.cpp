@@ -155,6 +155,9 @@ bool Tensor::is_dense() const {
 
 std::byte* Tensor::data() const {
   check_extent(*impl_);
+  if (storage()->hollow != nullptr) [[unlikely]] {
+    fail("{}", storage()->hollow);
+  }
   std::byte* start = storage()->data();
   return start == nullptr ? nullptr : start + offset() * size_of(dtype());
 }

@@ -46,6 +46,8 @@ struct TensorImpl {
   bool contiguous = true;
   /// A view, made with grad mode off, of a tensor that requires grad. It has no `base`.
   bool severed = false;
+  /// Made in inference mode, so autograd may not save it.
+  bool inference = false;
   Ref<Storage> storage;
   int64_t offset = 0;
   int64_t numel = 0;
@@ -102,7 +104,9 @@ class Tensor {
   /// The only element; on a GPU this waits for it.
   Scalar item() const;
 
-  Layers layers() const { return impl_->layers | (impl_->base ? impl_->base->layers : 0); }
+  Layers layers() const {
+    return impl_->layers | storage()->layers | (impl_->base ? impl_->base->layers : 0);
+  }
   bool requires_grad() const { return (layers() & bit(Layer::Autograd)) != 0; }
   Tensor base() const { return Tensor(impl_->base); }
   uint32_t version() const { return version_counter().load(std::memory_order_relaxed); }

@@ -9,8 +9,8 @@ namespace rushlight {
 
 /// The layers that may intercept an op, outermost first. Before them the Python binding handles
 /// `__torch_function__`; after them come version counting and the backend.
-enum class Layer : uint8_t { Transform, Autocast, Autograd, Subclass };
-inline constexpr int kLayerCount = 4;
+enum class Layer : uint8_t { Profiler, Autocast, Forward, Autograd, Batch, Subclass };
+inline constexpr int kLayerCount = 6;
 
 /// A set of layers.
 using Layers = uint8_t;
@@ -42,6 +42,20 @@ class [[nodiscard]] GradMode {
 
  private:
   bool previous_;
+};
+
+/// Keeps ops out of some layers until the end of the scope.
+class [[nodiscard]] Suppressing {
+ public:
+  explicit Suppressing(Layers layers) : added_(layers & ~thread_state().suppressed) {
+    thread_state().suppressed |= added_;
+  }
+  ~Suppressing() { thread_state().suppressed &= ~added_; }
+  Suppressing(const Suppressing&) = delete;
+  Suppressing& operator=(const Suppressing&) = delete;
+
+ private:
+  Layers added_;
 };
 
 /// The float type of new tensors. All threads share it.

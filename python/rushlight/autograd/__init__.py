@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     Tensors = Tensor | Iterable[Tensor]
     Gradients = Tensor | Iterable[Tensor | None] | None
 
-__getattr__, __dir__ = lazy_attributes(__name__, "graph")
+__getattr__, __dir__ = lazy_attributes(__name__, "forward_ad graph")
 
 
 def _as_tuple(tensors: Any) -> tuple[Any, ...]:

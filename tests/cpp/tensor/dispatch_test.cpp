@@ -22,7 +22,7 @@ const ops::Pointwise kCube{"test_cube(Tensor self) -> Tensor",
 
 std::string trace;
 
-const LayerHandler kOuter{Layer::Transform, [](const Call& call) {
+const LayerHandler kOuter{Layer::Profiler, [](const Call& call) {
                             trace += format("outer:{} ", call.op.name());
                             return call.proceed();
                           }};
@@ -60,7 +60,7 @@ TEST(Dispatch, TypedBoxedInPlaceAndMetaFormsFollowFromOneDefinition) {
 TEST(Dispatch, LayersRunOutermostFirst) {
   const Tensor x = number(2);
   x.impl()->layers = bit(Layer::Subclass);
-  const ScopedValue<Layers> forcing(thread_state().forced, bit(Layer::Transform));
+  const ScopedValue<Layers> forcing(thread_state().forced, bit(Layer::Profiler));
   trace.clear();
   kCube(x);
   EXPECT_EQ(trace, "outer:test_cube inner:test_cube ");

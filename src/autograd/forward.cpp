@@ -1,0 +1,280 @@
+#include "rushlight/autograd/forward.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "rushlight/autograd/engine.h"
+#include "rushlight/autograd/history.h"
+#include "rushlight/base/scoped_value.h"
+#include "rushlight/tensor/batch.h"
+#include "rushlight/tensor/handles.h"
+#include "rushlight/tensor/operator.h"
+
+namespace rushlight::autograd {
+namespace {
+
+/// The tangent of one storage at one level. It is never written to: a change replaces `flat`.
+struct Tangent final : Shared {
+  Tensor flat;  ///< Undefined once the level has ended.
+  uint64_t level_id = 0;
+  Ref<Shared> next;  ///< That of another level.
+};
+
+struct Level {
+  uint64_t id;
+  /// A tangent's history may save its own primal. Clearing these at the end breaks such cycles.
+  std::vector<Ref<Tangent>> tangents;
+  size_t prune_at = 64;
+};
+
+std::atomic<uint64_t> next_level_id = 1;
+thread_local std::vector<Level> levels;
+thread_local int64_t level_limit = std::numeric_limits<int64_t>::max();
+
+Level& existing_level(int64_t level) {
+  if (level < 0 || level >= static_cast<int64_t>(levels.size())) {
+    fail("there is no dual level {}; enter one with forward_ad.dual_level()", level);
+  }
+  return levels[level];
+}
+
+Tangent* find_tangent(const Storage& storage, int64_t level) {
+  const uint64_t id = existing_level(level).id;
+  auto* tangent = static_cast<Tangent*>(storage.tangents.get());
+  while (tangent != nullptr && tangent->level_id != id)
+    tangent = static_cast<Tangent*>(tangent->next.get());
+  return tangent;
+}
+
+Tangent& add_tangent(Storage& storage, int64_t index) {
+  Level& level = levels[index];
+  if (level.tangents.size() >= level.prune_at) {
+    std::erase_if(level.tangents, [](const Ref<Tangent>& each) { return each->is_unique(); });
+    level.prune_at = 2 * level.tangents.size() + 64;
+  }
+  const Ref<Tangent> tangent = level.tangents.emplace_back(make_ref<Tangent>());
+  tangent->level_id = level.id;
+  tangent->next = std::exchange(storage.tangents, Ref<Shared>(tangent));
+  storage.layers |= bit(Layer::Forward);
+  return *tangent;
+}
+
+Tensor part_of(const Tensor& flat, const Tensor& view) {
+  return handles::as_strided(flat, view.sizes(), view.strides(), flat.offset() + view.offset());
+}
+
+bool has_tangent(const Tensor& tensor, int64_t level) {
+  return tensor.defined() && is_float(tensor.dtype()) &&
+         find_tangent(*tensor.storage(), level) != nullptr;
+}
+
+bool has_visible_tangent(const Tensor& tensor) {
+  for (int64_t level = 0; level < visible_dual_levels(); ++level) {
+    if (has_tangent(tensor, level)) return true;
+  }
+  return false;
+}
+
+bool any_argument(const Call& call, FunctionRef<bool(const Tensor&)> test) {
+  for (const Box& argument : call.arguments) {
+    for (const Tensor& tensor : argument.tensors()) {
+      if (tensor.defined() && test(tensor)) return true;
+    }
+  }
+  return false;
+}
+
+Tensor new_leaf(const Tensor& tensor) {
+  Tensor leaf = tensor.detached();
+  set_requires_grad(leaf, true);
+  return leaf;
+}
+
+/// The tangents of `results`, which were computed from `inputs` with grad mode on.
+///
+/// The backward pass is linear in its seed, so differentiating it with respect to the seed gives
+/// the Jacobian's other side. That way one derivative serves both modes.
+Tensors push_forward(TensorList results, TensorList inputs, TensorList tangents) {
+  Tensors seeds;
+  for (const Tensor& result : results) {
+    const Suppressing constant(bit(Layer::Forward));
+    seeds.push_back(new_leaf(handles::zeros_like(result)));
+  }
+  BackwardOptions options{
+      .retain_graph = true, .create_graph = true, .inputs = inputs, .accumulate = false};
+  const Tensors pulled = backward(results, seeds, options);
+  Tensors roots;
+  Tensors directions;
+  for (size_t i = 0; i < pulled.size(); ++i) {
+    if (!pulled[i].defined() || !pulled[i].requires_grad()) continue;
+    roots.push_back(pulled[i]);
+    directions.push_back(tangents[i]);
+  }
+  options.inputs = seeds;
+  return backward(roots, directions, options);
+}
+
+/// Runs an op that has a derivative, and gives its results their tangents.
+Results run_with_tangents(const Call& call) {
+  const bool recording = is_grad_enabled();
+  const GradMode differentiable(true);
+  // Stand-ins keep the caller's graph, and its hooks, out of the passes below.
+  Tensors originals;
+  Tensors stand_ins;
+  const MappedArguments arguments(call.arguments, [&](const Tensor& tensor, size_t) {
+    const bool tracked = recording && tensor.requires_grad();
+    if (!has_visible_tangent(tensor)) return tracked ? tensor : tensor.detached();
+    originals.push_back(tensor);
+    stand_ins.push_back(tracked ? handles::alias(tensor) : new_leaf(tensor));
+    return stand_ins.back();
+  });
+  Results results;
+  {
+    const Suppressing plain(bit(Layer::Forward));
+    results = call.op.call(arguments.boxes);
+  }
+  Tensors outputs;
+  for (const Tensor& result : results.tensors) {
+    if (result.defined() && result.requires_grad()) outputs.push_back(result);
+  }
+
+  const bool tracked =
+      recording && any_argument(call, [](const Tensor& each) { return each.requires_grad(); });
+  for (int64_t level = 0, count = visible_dual_levels(); level < count && !outputs.empty();
+       ++level) {
+    const ScopedValue<int64_t> outer_only(level_limit, level);
+    Tensors inputs;
+    Tensors tangents;
+    bool tangents_tracked = tracked;
+    for (size_t i = 0; i < originals.size(); ++i) {
+      if (!has_tangent(originals[i], level)) continue;
+      inputs.push_back(stand_ins[i]);
+      tangents.push_back(tangent_of(originals[i], level));
+      tangents_tracked |= recording && tangents.back().requires_grad();
+    }
+    if (inputs.empty()) continue;
+    const Tensors pushed = push_forward(outputs, inputs, tangents);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const Tensor tangent = pushed[i].defined() ? pushed[i] : handles::zeros_like(outputs[i]);
+      set_tangent(outputs[i], tangents_tracked ? tangent : tangent.detached(), level);
+    }
+  }
+  for (Tensor& result : results.tensors) {
+    if (result.defined() && !tracked) result = result.detached();
+  }
+  return results;
+}
+
+void run_in_place_with_tangents(const Call& call) {
+  const Tensor& target = call.arguments[0].tensor();
+  if (is_grad_enabled()) check_in_place(call.op.name(), target);
+  // The op may save what it is about to overwrite.
+  const MappedArguments arguments(call.arguments, [&](const Tensor& tensor, size_t) {
+    return tensor.storage() == target.storage() ? handles::clone(tensor) : tensor;
+  });
+  const Tensor result = call.op.call(arguments.boxes).as<Tensor>();
+  check_result_fits(call.op.name(), result.sizes(), result.dtype(), target);
+  {
+    const Suppressing plain(bit(Layer::Forward));
+    handles::copy_(target, result);
+  }
+  for (int64_t level = 0; level < visible_dual_levels() && is_float(target.dtype()); ++level) {
+    set_tangent(target, tangent_of(result, level), level);
+  }
+}
+
+Results forward_layer(const Call& call) {
+  const Differentiation kind = call.op.differentiation();
+  const bool is_view = call.op.schema().is_view;
+  if (any_argument(call, has_visible_tangent)) {
+    if (is_view ? kind != Differentiation::Constant
+                : kind == Differentiation::Composed && !call.in_place) {
+      return call.proceed();
+    }
+    if (call.in_place) {
+      run_in_place_with_tangents(call);
+      return {};
+    }
+    if (kind == Differentiation::Derivative) return run_with_tangents(call);
+  }
+  const Suppressing plain(bit(Layer::Forward));
+  Results results = call.proceed();
+  if (is_view && kind == Differentiation::Constant) {
+    const Tensor& view = results.tensors[0];
+    view.rebind(alias_of(view.storage()), view.dtype(), view.sizes(), view.strides(),
+                view.offset());
+  }
+  return results;
+}
+
+const LayerHandler kForwardLayer{Layer::Forward, forward_layer};
+
+}  // namespace
+
+int64_t enter_dual_level() {
+  levels.push_back({next_level_id++});
+  return static_cast<int64_t>(levels.size()) - 1;
+}
+
+void exit_dual_level() {
+  if (levels.empty()) fail("there is no dual level to leave");
+  const Level ended = std::move(levels.back());
+  levels.pop_back();
+  for (const Ref<Tangent>& tangent : ended.tangents) tangent->flat = {};
+}
+
+int64_t visible_dual_levels() { return std::min(static_cast<int64_t>(levels.size()), level_limit); }
+
+int64_t limit_dual_levels(int64_t count) { return std::exchange(level_limit, count); }
+
+bool is_forward_mode_active() { return visible_dual_levels() > 0; }
+
+Tensor tangent_of(const Tensor& tensor, int64_t level) {
+  if (!has_tangent(tensor, level)) return {};
+  return part_of(find_tangent(*tensor.storage(), level)->flat, tensor);
+}
+
+Tensor primal_of(const Tensor& tensor, int64_t level) {
+  if (!has_tangent(tensor, level)) return tensor;
+  const ScopedValue<int64_t> outer_only(level_limit, level);
+  return handles::clone(tensor);
+}
+
+void set_tangent(const Tensor& tensor, const Tensor& tangent, int64_t level) {
+  Tangent* existing = find_tangent(*tensor.storage(), level);
+  if (existing == nullptr && !tangent.defined()) return;
+  const ScopedValue<int64_t> outer_only(level_limit, level);
+  const int64_t count = tensor.storage()->bytes() / size_of(tensor.dtype());
+  const Tensor flat = Tensor::empty({count}, tensor.dtype(), tensor.device());
+  if (tensor.numel() < count || !tensor.is_dense()) {
+    if (existing != nullptr) {
+      handles::copy_(flat, existing->flat);
+    } else {
+      handles::fill_(flat, 0);
+    }
+  }
+  if (tangent.defined()) {
+    handles::copy_(part_of(flat, tensor), tangent);
+  } else {
+    handles::fill_(part_of(flat, tensor), 0);
+  }
+  (existing != nullptr ? *existing : add_tangent(*tensor.storage(), level)).flat = flat;
+}
+
+Tensor make_dual(const Tensor& primal, const Tensor& tangent, int64_t level) {
+  existing_level(level);
+  if (!is_float(primal.dtype()) || !is_float(tangent.dtype())) {
+    fail<ValueError>("make_dual needs floating point tensors, but got {} and {}", primal.dtype(),
+                     tangent.dtype());
+  }
+  if (primal.sizes() != tangent.sizes()) {
+    fail("a tangent of shape {} does not fit a primal of shape {}", tangent.sizes(),
+         primal.sizes());
+  }
+  if (has_tangent(primal, level)) fail("the primal already has a tangent at dual level {}", level);
+  Tensor dual = handles::clone(primal);
+  set_tangent(dual, tangent, level);
+  return dual;
+}
+
+}  // namespace rushlight::autograd
