@@ -37,3 +37,13 @@ def test_random_shapes_on_any_number_of_threads(layout: str, dtype: str, threads
         np.testing.assert_array_equal(
             product.float().numpy(), exact.float().numpy(), f"{batch=} {m=} {k=} {n=}"
         )
+
+
+@pytest.mark.parametrize("layout", ["nn", "nt", "tn"])
+@pytest.mark.parametrize("bias_shape", [(2,), (301, 1), (301, 2)])
+def test_tall_and_thin_with_a_bias(layout: str, bias_shape: tuple[int, ...]) -> None:
+    rng = np.random.default_rng(0)
+    a, b = operand(rng, 1, 301, 270, layout[0])[0], operand(rng, 1, 270, 2, layout[1])[0]
+    bias = rng.integers(-9, 9, bias_shape).astype(np.float32)
+    result = rushlight.addmm(*map(rushlight.from_numpy, (bias, a, b)), alpha=2, beta=3)
+    np.testing.assert_array_equal(result.numpy(), 2 * (a.astype(np.float64) @ b) + 3 * bias)

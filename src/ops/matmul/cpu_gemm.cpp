@@ -121,9 +121,26 @@ Patch choose_patch(const Gemm& problem, const Schedule& schedule, int64_t thread
   return best;
 }
 
+Strided transposed(Strided matrices) {
+  if (matrices.storage == nullptr) return matrices;
+  std::swap(matrices.sizes[1], matrices.sizes[2]);
+  std::swap(matrices.strides[1], matrices.strides[2]);
+  return matrices;
+}
+
+/// Whether so few columns would leave most of each vector empty, and do better as rows.
+bool is_tall_and_thin(const Gemm& problem) {
+  const int64_t lanes = chip(kCPU).vector_bytes / size_of(compute_type(problem.dtype()));
+  return problem.m() > kFewRows && problem.k() >= 16 * lanes && 2 * problem.n() <= lanes;
+}
+
 }  // namespace
 
 void cpu_gemm(const Gemm& problem) {
+  if (is_tall_and_thin(problem)) {
+    return cpu_gemm({transposed(problem.b), transposed(problem.a), transposed(problem.bias),
+                     transposed(problem.out), problem.scales});
+  }
   const Schedule schedule = choose_schedule(problem);
   const double work = static_cast<double>(problem.batch() * (problem.m() + kRowsPerRead)) *
                       static_cast<double>(problem.n() * (problem.k() + 1));
