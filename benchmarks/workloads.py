@@ -220,6 +220,22 @@ def catalogue() -> dict[str, Workload]:
     }.items():
         found[f"memory.{name}"] = Workload(partial(applied, function, *operands))
 
+    # Only the values of a sort are compared, since PyTorch's order of equals is unspecified.
+    vocabulary = (1, 150_000)
+    for name, (function, *operands) in {
+        "cat-cache": (lambda a, b: torch.cat([a, b], -2), (1, 12, 200, 64), (1, 12, 1, 64)),
+        "sort": (lambda a: a.sort(descending=True).values, vocabulary),
+        "topk": (lambda a: a.topk(50).values, vocabulary),
+        "cumsum": (lambda a: a.cumsum(-1), vocabulary),
+    }.items():
+        found[f"indexing.{name}"] = Workload(partial(applied, function, *operands))
+    found["indexing.embedding"] = Workload(
+        lambda: partial(torch.embedding, tensor(8000, 768), tokens(1, 1024))
+    )
+    found["indexing.elements"] = Workload(
+        lambda: partial(tensor(8000).__getitem__, tokens(200_000))
+    )
+
     heads = (8, 16, 2048, 128) if CUDA else (1, 12, 1024, 64)
     transformer = partial(Workload, tolerance=5e-2 if CUDA else 1e-4)
     found |= {

@@ -386,6 +386,22 @@ def test_a_frequent_token_keeps_its_gradient_in_bfloat16(device):
     assert weight.grad.tolist() == [[0, 0], [1024, 1024], [0, 0]]
 
 
+@pytest.mark.parametrize("reduce", ["prod", "amax"])
+def test_scatter_reduce_gradients_match_finite_differences(reduce):
+    """For a source larger than the index, and a tie with an element that is left out."""
+    start = rushlight.tensor([3.0, 0.5], dtype=rushlight.float64)
+    source = rushlight.tensor([3.0, 0.0, -2.0, 7.0], dtype=rushlight.float64, requires_grad=True)
+    index = rushlight.tensor([0, 1, 1])
+
+    def total(src):
+        return start.scatter_reduce(0, index, src, reduce, include_self=False).sum()
+
+    total(source).backward()
+    steps = rushlight.eye(4, dtype=rushlight.float64) / 8
+    slopes = [4 * (total(source + step) - total(source - step)).item() for step in steps]
+    assert source.grad.tolist() == slopes
+
+
 def test_meta_tensors_get_shapes():
     x = rushlight.empty(5, 6, device="meta")
     i = rushlight.empty(3, dtype=rushlight.int64, device="meta")
@@ -393,3 +409,19 @@ def test_meta_tensors_get_shapes():
     assert x.index_add(0, i, x[:3]).shape == x.scatter(0, i[None], 1).shape == (5, 6)
     with pytest.raises(NotImplementedError, match="depends on data"):
         x.nonzero()
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_offsets_need_more_than_32_bits(device):
+    # Only the pages that are touched take memory.
+    table = rushlight.empty(2**12 + 1, 2**20, dtype=rushlight.uint8, device=device)[:, :300]
+    rows = rushlight.tensor([2**12, 0, 2**11], dtype=rushlight.int32, device=device)
+    marks = rushlight.tensor([[1], [2], [3]], dtype=rushlight.uint8, device=device)
+    table[rows] = marks
+    table[:, 7].index_add_(0, rows, marks[:, 0])
+    assert table[2**12, 6:9].tolist() == [1, 2, 1]
+    assert table[rows][:, 6:8].tolist() == [[1, 2], [2, 4], [3, 6]]
+    assert table[rows, 7].tolist() == [2, 4, 6]
+    ends = table[:: 2**12]
+    assert rushlight.cat([ends, ends])[:, 7].tolist() == [4, 2, 4, 2]
+    assert ends.flip(0)[:, 7].tolist() == [2, 4]

@@ -1,6 +1,11 @@
 """Ops that copy elements into a new arrangement, against PyTorch."""
 
-from op_check import case, check_all, floats, ints, refusal
+import os
+import subprocess
+import sys
+
+import pytest
+from op_check import DEVICES, case, check_all, floats, ints, refusal
 
 WIDTHS = ("float32", "float64", "bfloat16", "int8", "bool")
 
@@ -196,3 +201,35 @@ CASES = [
 ]
 
 test_matches_pytorch = check_all(CASES)
+
+DECODING = """
+import sys, rushlight as torch
+torch.set_default_device(sys.argv[1])
+table, cache, ids = torch.zeros(9, 256), torch.zeros(4 * 1024 * 64), torch.zeros(1024).long()
+
+def step(length):
+    tokens = ids[:length][None]
+    new = torch.embedding(table, tokens).view(1, length, 4, 64).transpose(1, 2)
+    torch.cat([cache[:0], new], -2)
+    torch.cat([cache[: 256 * length].view(1, 4, length, 64), new[:, :, -1:]], -2)
+    torch.cat([tokens, tokens[:, :1]], -1).cumsum(-1)
+
+step(8)
+print("warm", file=sys.stderr, flush=True)
+for length in (1, 2, 3, 16, 17, 255, 1000, 1024):
+    step(length)
+"""
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_growing_cache_needs_no_new_kernel(device):
+    log = subprocess.run(
+        [sys.executable, "-c", DECODING, device],
+        env=os.environ | {"RUSHLIGHT_DEBUG": "1"},
+        capture_output=True,
+        text=True,
+        check=True,
+    ).stderr
+    first, later = log.split("warm\n")
+    assert " cat " in first
+    assert later == ""
