@@ -1,7 +1,7 @@
 import random
 
 import pytest
-from op_check import FLOATS, case, check_all, floats, refusal, values
+from op_check import FLOATS, case, check_all, floats, ints, refusal, values
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
 
@@ -59,6 +59,13 @@ CONVOLUTIONS = [
         floats(70),
         dtypes=FLOATS,
     ),
+    case(
+        "wide-output-padding",
+        layer("conv_transpose1d", stride=2, output_padding=2, dilation=3),
+        floats(2, 2, 5),
+        floats(2, 3, 2),
+        order=2,
+    ),
     case("pointwise", layer("conv2d"), floats(2, 64, 5, 5), floats(260, 64, 1, 1)),
     case("depthwise", layer("conv1d", padding=3, groups=8), floats(2, 8, 20), floats(8, 1, 4)),
     case("padding-same", layer("conv2d", padding="same"), floats(1, 2, 6, 7), floats(3, 2, 4, 3)),
@@ -85,6 +92,7 @@ CONVOLUTIONS = [
 POOLS = [
     *(entry for seed in range(8) for entry in random_pools(seed)),
     case("max_pool", layer("max_pool2d", 3, 2, 1), floats(3, 30, 31), dtypes=FLOATS, order=2),
+    case("max_pool-integers", layer("max_pool2d", 3, 2, 1), ints(3, 8, 9, low=-9, high=0)),
     case("max_pool-values", layer("max_pool2d", 2), floats(3, 8, 9), order=0),
     case(
         "max_pool-ties",

@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <functional>
+
 #include "rushlight/ops/convolution/implicit_gemm.h"
 #include "rushlight/ops/normalization/rows.h"
 #include "rushlight/ops/reduction/sum.h"
@@ -47,11 +50,17 @@ void check_operands(const Tensor& first, const Tensor& second, const Tensor& bia
   }
 }
 
-void check_output(const Convolution& shapes, const Tensor& output) {
-  if (output.sizes() != shapes.output.list()) {
+/// An output may leave out the window's last places, as that of a transposed convolution with a
+/// wide `output_padding` does.
+Convolution with_output(Convolution shapes, IntList output) {
+  const IntList whole = shapes.output;
+  if (output.size() != whole.size() || output.first(2) != whole.first(2) ||
+      !std::equal(output.begin(), output.end(), whole.begin(), std::less_equal<>())) {
     fail("{}: the weight {} turns {} into {}, which does not match {}", kName, shapes.weight,
-         shapes.input, shapes.output, output.sizes());
+         shapes.input, whole, output);
   }
+  shapes.output = output;
+  return shapes;
 }
 
 /// A convolution ties an input, a weight and an output together. Each op below finds one of them
@@ -62,13 +71,14 @@ enum Unknown : uint8_t { kInput, kWeight, kOutput };
 Tensor solve(Unknown unknown, const Convolution& shapes, const Tensor& first, const Tensor& second,
              const Tensor& bias = {});
 
-/// `size` is the shape of the unknown, if that is not the output.
+/// `size` is the shape of the unknown.
 template <Unknown kUnknown>
 Convolution shapes_of(const Tensor& first, const Tensor& second, IntList size, IntList stride,
                       IntList padding, IntList dilation, int64_t groups) {
   const IntList weight = kUnknown == kWeight ? size : (kUnknown == kInput ? first : second).sizes();
-  return describe(kUnknown == kInput ? size : first.sizes(), weight, stride, padding, dilation,
-                  groups);
+  const IntList input = kUnknown == kInput ? size : first.sizes();
+  return with_output(describe(input, weight, stride, padding, dilation, groups),
+                     kUnknown == kOutput ? size : second.sizes());
 }
 
 template <Unknown kUnknown>
@@ -79,7 +89,6 @@ Tensor run(const Tensor& first, const Tensor& second, const Tensor& bias, IntLis
       shapes_of<kUnknown>(first, second, size, stride, padding, dilation, groups);
   check_operands(first, second, bias, kUnknown == kInput ? shapes.input[1] : shapes.output[1]);
   if (kUnknown == kOutput) return convolve(shapes, first, second, bias);
-  check_output(shapes, second);
   return kUnknown == kInput ? convolve_transposed(shapes, second, first, bias)
                             : correlate(shapes, first, second);
 }
@@ -122,8 +131,9 @@ const Solver kSolvers[] = {
 Tensor solve(Unknown unknown, const Convolution& shapes, const Tensor& first, const Tensor& second,
              const Tensor& bias) {
   const Window& window = shapes.window;
-  return kSolvers[unknown](first, second, bias, unknown == kInput ? shapes.input : shapes.weight,
-                           window.stride, window.padding, window.dilation, shapes.groups);
+  const IntList sizes[] = {shapes.input, shapes.weight, shapes.output};
+  return kSolvers[unknown](first, second, bias, sizes[unknown], window.stride, window.padding,
+                           window.dilation, shapes.groups);
 }
 
 /// The shape of a transposed convolution's result.
@@ -133,10 +143,9 @@ Shape transposed_sizes(IntList source, IntList weight, const Window& window, Int
       per_dimension(kName, "output_padding", output_padding, std::ssize(weight) - 2, 0);
   Shape sizes{source[0], weight[1] * per_dimension(kName, "groups", {groups}, 1, 1)[0]};
   for (size_t dim = 0; dim < window.rank(); ++dim) {
-    if (extra[dim] >= window.stride[dim]) {
-      throw_error(
-          extra[dim] < window.dilation[dim] ? NotImplementedError : RuntimeError,
-          format("{}: output_padding {} must be below the stride {}", kName, extra, window.stride));
+    if (extra[dim] >= std::max(window.stride[dim], window.dilation[dim])) {
+      fail("{}: output_padding {} must be below the stride {} or the dilation {}", kName, extra,
+           window.stride, window.dilation);
     }
     sizes.push_back((source[dim + 2] - 1) * window.stride[dim] - 2 * window.padding[dim] +
                     window.span(dim) + extra[dim]);

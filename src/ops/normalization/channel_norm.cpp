@@ -56,6 +56,7 @@ void update_running(const Tensor& running, const Tensor& observed, double moment
 Tensor normalize_batch(const Tensor& input, const Tensor& weight, const Tensor& bias,
                        const Tensor& running_mean, const Tensor& running_var, bool training,
                        double momentum, double eps, bool) {
+  if (input.dim() == 1 && input.numel() == 0) return clone(input);
   check_channels("batch_norm", input, {weight, bias, running_mean, running_var});
   if (!training && !(running_mean.defined() && running_var.defined())) {
     fail("batch_norm: running_mean and running_var must be given in evaluation mode");

@@ -5,6 +5,7 @@
 
 #include "rushlight/ops/creation/copy.h"
 #include "rushlight/ops/creation/factories.h"
+#include "rushlight/ops/normalization/rows.h"
 #include "rushlight/ops/pointwise/arithmetic.h"
 #include "rushlight/ops/pooling/planes.h"
 #include "rushlight/ops/reduction/sum.h"
@@ -37,9 +38,12 @@ void sum_boxes(const Array& input, const Array& out, List<Tile> numbers) {
   Tiles ends;
   for (size_t dim = 0; dim < rank; ++dim) {
     const Tile scaled = places[dim] * number(dim, kSlope);
-    starts.push_back(ir::maximum((scaled + number(dim, kStart)) / number(dim, kDivisor), 0));
-    ends.push_back(
-        ir::minimum((scaled + number(dim, kEnd)) / number(dim, kDivisor), number(dim, kInputSize)));
+    const auto bound = [&](Rule which) {
+      const Tile position = (scaled + number(dim, which)) / number(dim, kDivisor);
+      return ir::minimum(ir::maximum(position, 0), number(dim, kInputSize));
+    };
+    starts.push_back(bound(kStart));
+    ends.push_back(bound(kEnd));
   }
   ir::Var sums = ir::zeros({kPoolPlanes, kPoolPixels}, out.dtype());
   for (const Tile tap : ir::steps(taps)) {
@@ -64,6 +68,7 @@ Tensor run(const Tensor& input, IntList plane, IntList rules) {
   if (rank == 0 || rank > input.sizes().size() || rules.size() != rank * kRuleSize) {
     fail("avg_pool: the rules {} do not take {} to {}", rules, input.sizes(), plane);
   }
+  check_real("avg_pool", input.dtype());
   WindowArguments numbers;
   for (size_t dim = 0; dim < rank; ++dim) {
     const IntList rule = rules.slice(dim * kRuleSize, kRuleSize);

@@ -1,6 +1,7 @@
 #include "rushlight/ops/creation/copy.h"
 #include "rushlight/ops/creation/factories.h"
 #include "rushlight/ops/indexing/indexing.h"
+#include "rushlight/ops/normalization/rows.h"
 #include "rushlight/ops/pooling/planes.h"
 #include "rushlight/ops/view/view.h"
 
@@ -52,6 +53,7 @@ Tensors run(const Tensor& input, IntList size, IntList stride, IntList padding, 
             bool ceil_mode, int64_t rank, bool with_indices) {
   if (rank < 1) fail("max_pool: the rank must be positive, but is {}", rank);
   const Window window = pool_window("max_pool", input, rank, size, stride, padding, dilation);
+  if (!is_integer(input.dtype())) check_real("max_pool", input.dtype());
   const Shape sizes = with_plane(input.sizes(), window.places(input.sizes(), ceil_mode));
   const Tensor out = Tensor::empty(sizes, input.dtype(), input.device());
   const Tensor indices =

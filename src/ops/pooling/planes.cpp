@@ -1,7 +1,5 @@
 #include "rushlight/ops/pooling/planes.h"
 
-#include "rushlight/ops/normalization/rows.h"
-
 namespace rushlight::ops {
 
 void check_pool_input(std::string_view op, const Tensor& input, int64_t rank) {
@@ -10,12 +8,12 @@ void check_pool_input(std::string_view op, const Tensor& input, int64_t rank) {
     fail("{}: expected a {}D or {}D input whose last {} sizes are not 0, but got {}", op, rank + 1,
          rank + 2, rank, input.sizes());
   }
-  check_real(op, input.dtype());
 }
 
 Window pool_window(std::string_view op, const Tensor& input, int64_t rank, IntList size,
                    IntList stride, IntList padding, IntList dilation) {
   check_pool_input(op, input, rank);
+  if (input.size(-rank - 1) == 0) fail("{}: the input {} has no channels", op, input.sizes());
   Window window(op, rank, size, stride.empty() ? size : stride, padding, dilation);
   for (size_t dim = 0; dim < window.rank(); ++dim) {
     if (window.padding[dim] > window.size[dim] / 2) {
