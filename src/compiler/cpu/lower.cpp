@@ -180,6 +180,16 @@ class Lowering {
     }
   }
 
+  /// As `carry`, for the yields of a region that is over.
+  Values leave(const Instruction& instruction, const Buffers& buffers, const Region& region) {
+    Values carried = carry(instruction, buffers, region.yields);
+    // A bound from in here may be wanted again outside, where it must be computed afresh.
+    for (const Instruction& inner : region.body) {
+      for (const ir::Value result : inner.results) kernel_.bind(result, Value{});
+    }
+    return carried;
+  }
+
   void for_loop(const Instruction& loop) {
     const Region& body = loop.regions[0];
     const List<ir::Value> arguments = body.arguments.list().drop_front();
@@ -210,7 +220,7 @@ class Lowering {
                    code_.cast("trunc", counter, Element(kernel_.type(visible)).in_register()));
       receive(arguments, buffers, now);
       lower(body);
-      Values next = carry(loop, buffers, body.yields);
+      Values next = leave(loop, buffers, body);
       next.push_back((code_.index(counter) + step).value());
       next.push_back(code_.intrinsic("usub.sat", {now.back(), stride.value()}));
       return next;
@@ -232,7 +242,7 @@ class Lowering {
         },
         [&](const Values& state) {
           enter(loop.regions[1], state);
-          return carry(loop, buffers, loop.regions[1].yields);
+          return leave(loop, buffers, loop.regions[1]);
         });
     receive(loop.results, buffers, last);
   }
@@ -241,7 +251,7 @@ class Lowering {
     const Buffers buffers = carried_buffers(branch);
     const auto side = [&](const Region& region) {
       lower(region);
-      return carry(branch, buffers, region.yields);
+      return leave(branch, buffers, region);
     };
     // Both sides are lowered even for a constant condition, so that every Assert is counted.
     const Values results = code_.Writer::choose(

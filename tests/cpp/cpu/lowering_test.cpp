@@ -1,16 +1,9 @@
-// Kernels aimed at each choice that the lowering makes. Every array ends against an unreadable
-// page, so a vector that strays out of bounds ends the test.
-
-#include <sys/mman.h>
+// Kernels aimed at each choice that the lowering makes.
 
 #include "cpu/levels.h"
-#include "rushlight/backends/cpu/pages.h"
+#include "cpu/sketch.h"
 #include "rushlight/base/environment.h"
-#include "rushlight/ir/array.h"
-#include "rushlight/ir/builder.h"
 #include "rushlight/ir/control.h"
-#include "support/program.h"
-#include "support/random.h"
 
 namespace rushlight::test {
 namespace {
@@ -18,62 +11,6 @@ namespace {
 using namespace ir;
 
 constexpr DType bf16 = DType::BFloat16;
-
-/// Builds a program with its inputs, whose sizes the compiler does not get to see.
-class Sketch {
- public:
-  explicit Sketch(Options options = {}) : builder_("directed", options) {}
-
-  Tile number(int64_t value, DType dtype = i64) {
-    program_.arguments.push_back({.scalar = truncate_bits(value, dtype)});
-    return parameter(dtype);
-  }
-
-  /// Small whole numbers, so that sums are exact in any order.
-  Tile memory(DType dtype, int64_t count) {
-    std::string bytes(count * size_of(dtype), '\0');
-    for (int64_t i = 0; i < count; ++i) {
-      const int64_t value = random_.between(dtype == i1 ? 0 : -3, dtype == i1 ? 1 : 3);
-      store_bits(&bytes[i * size_of(dtype)],
-                 is_float(dtype) ? encode_float(static_cast<double>(value), dtype) : value, dtype);
-    }
-    program_.arguments.push_back({.bytes = bytes});
-    return pointer_parameter(dtype);
-  }
-
-  /// The layout is 'n' for row-major, 't' for column-major, and 's' for every second column.
-  Array matrix(DType dtype, int64_t rows, int64_t columns, char layout = 'n') {
-    if (layout == 't') return matrix(dtype, columns, rows).transposed();
-    const int64_t step = layout == 's' ? 2 : 1;
-    return {memory(dtype, (rows * columns - 1) * step + 1),
-            {number(rows), number(columns)},
-            {number(columns * step), full({}, step, i64)}};
-  }
-
-  testing::AssertionResult matches(runtime::Backend& backend, const Grid& grid = {}) {
-    constexpr int64_t kPage = 4096;
-    program_.function = builder_.finish();
-    program_.grid = grid;
-    std::vector<backends::cpu::Pages> pages;
-    std::vector<Slot> slots;
-    std::vector<std::string_view> placed;
-    for (const Argument& argument : program_.arguments) {
-      const int64_t size = std::ssize(argument.bytes);
-      char* end = pages.emplace_back(round_up(size, kPage) + kPage).data() + round_up(size, kPage);
-      mprotect(end, kPage, PROT_NONE);
-      argument.bytes.copy(end - size, size);
-      placed.emplace_back(end - size, size);
-      slots.push_back(size == 0 ? argument.scalar : reinterpret_cast<Slot>(end - size));
-    }
-    backend.load(program_.function)->launch(grid, slots.data());
-    return matches_interpreter(program_, {.buffers = {placed.begin(), placed.end()}});
-  }
-
- private:
-  Builder builder_;
-  Program program_;
-  Random random_{1};
-};
 
 struct Sizes {
   int64_t m;
@@ -240,6 +177,19 @@ TEST_P(Lowering, CarriedTilesMayReadEachOther) {
   }
   data.store({0, 0}, a);
   data.store({32, 0}, b);
+  EXPECT_TRUE(sketch.matches(backend()));
+}
+
+TEST_P(Lowering, ABoundFromInsideABranchLimitsACarriedTile) {
+  Sketch sketch;
+  const Array in = sketch.matrix(i32, 8, 40);
+  const Array out = sketch.matrix(i32, 9, 50);
+  const Tile width = sketch.number(10);
+  Var sums = in.load({0, 0}, {8, 64});
+  for (const Tile i : steps(sketch.number(3, i32))) {
+    when(i == 1, [&] { out.limited(1, width * 3).store({1, 0}, sums); });
+    sums = sums * 3 + i;
+  }
   EXPECT_TRUE(sketch.matches(backend()));
 }
 
