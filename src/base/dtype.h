@@ -92,7 +92,7 @@ std::string to_string(DType dtype);
 DType promote_types(DType a, DType b);
 
 /// The bits of the float `dtype` nearest to `value`, ties to even. What is too large becomes
-/// infinity, or NaN in a type that has none.
+/// infinity, or the largest number of a type that has none.
 uint64_t encode_float(double value, DType dtype);
 /// The exact value of the bits of a float `dtype`.
 double decode_float(uint64_t bits, DType dtype);

@@ -25,8 +25,8 @@ UNARY = {
     "acosh": (1.1, 5),
     "logit": (0.05, 0.95),
 }
-ACTIVATIONS = """gelu silu mish softplus logsigmoid elu selu celu leaky_relu relu6 hardtanh hardswish
-    hardsigmoid hardshrink softshrink""".split()
+ACTIVATIONS = """gelu silu mish softplus logsigmoid elu selu celu leaky_relu relu6 hardtanh
+    hardswish hardsigmoid hardshrink softshrink""".split()
 PREDICATES = "isnan isinf isposinf isneginf isfinite signbit logical_not".split()
 BINARY = """add sub mul div remainder fmod pow atan2 hypot logaddexp xlogy maximum
     minimum fmax fmin""".split()
@@ -132,20 +132,34 @@ test_formula = check_all(
 
 test_integers = check_all(
     [
-        case(n, function(n), ints(70, low=-99, high=99, dtype=None), ints(70, low=1, dtype=None),
-             dtypes=("int8", "int64"))
+        case(
+            n,
+            function(n),
+            ints(70, low=-99, high=99, dtype=None),
+            ints(70, low=1, dtype=None),
+            dtypes=("int8", "int64"),
+        )
         for n in ["floor_divide", "remainder", "fmod", "pow", "maximum", "div", *BITWISE]
     ]
     + [
-        case("divisors", lambda t, a, b: (a.gcd(b), a.lcm(b)), ints(9, 1, low=-99), ints(70, high=999)),
+        case(
+            "divisors",
+            lambda t, a, b: (a.gcd(b), a.lcm(b)),
+            ints(9, 1, low=-99),
+            ints(70, high=999),
+        ),
         case("negative-divisor", lambda t, x: (x // -3, x % -3), ints(70, low=-9)),
         case("negative-power", lambda t, x, y: x**y, ints(70, low=-2, high=3), ints(70, low=-3)),
         case("long-shift", lambda t, x, y: (x << y, x >> y), ints(70, low=-9), ints(70, high=99)),
-        case("unary", lambda t, x: (~x, x.abs(), x.sign(), x.ceil(), x.sqrt()), ints(9, dtype="uint8")),
+        case(
+            "unary",
+            lambda t, x: (~x, x.abs(), x.sign(), x.ceil(), x.sqrt()),
+            ints(9, dtype="uint8"),
+        ),
         case("bools", lambda t, a, b: (a + b, a * b, a & b, a ^ b, ~a, a < b), *[bools(70)] * 2),
         case("clamp-promotes", lambda t, x: (x.clamp(2, 5), x.clamp(max=4.5)), ints(9)),
     ]
-)  # fmt: skip
+)
 
 test_layout = check_all(
     [

@@ -67,7 +67,7 @@ void fill_between(const Tensor& self, int64_t from, OptionalInt to, Generator* g
     fill_whole(self, 0, 0, true, generator);
     return;
   }
-  if (to ? from >= *to : from >= largest_whole(dtype)) {
+  if (to ? from >= *to : from > largest_whole(dtype)) {
     fail("random_: 'from' must be less than 'to', but got {} and {}", from,
          to.value_or(largest_whole(dtype)));
   }
