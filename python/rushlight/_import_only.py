@@ -16,6 +16,7 @@ from rushlight._unsupported import unsupported
 _NAMES = {
     "_custom_ops": "get_ctx",
     "_dynamo._trace_wrapped_higher_order_op": "TransformGetItemToIndex",
+    "_dynamo.eval_frame": "OptimizedModule",
     "_higher_order_ops.associative_scan": "associative_scan",
     "_subclasses": "FakeTensor FakeTensorMode",
     "ao.quantization": "DeQuantStub QuantStub",
@@ -32,7 +33,7 @@ _NAMES = {
         AffineTransform Bernoulli Beta Categorical Distribution Independent MultivariateNormal
         NegativeBinomial Normal StudentT TransformedDistribution
     """,
-    "distributions.constraints": "Constraint",
+    "distributions.constraints": "Constraint positive_definite positive_definite.check",
     "distributions.relaxed_bernoulli": "RelaxedBernoulli",
     "distributions.wishart": "Wishart",
     "export": "ExportedProgram export",
@@ -62,9 +63,11 @@ class _Loader:
 
     def exec_module(self, module: ModuleType) -> None:
         path = module.__name__.removeprefix("rushlight.")
-        members = {name: unsupported(f"{path}.{name}") for name in _NAMES.get(path, "").split()}
+        for name in _NAMES.get(path, "").split():
+            owner, _, member = name.rpartition(".")
+            setattr(vars(module).get(owner, module), member, unsupported(f"{path}.{name}"))
         hooks = lazy_attributes(module.__name__, " ".join(_children(path)))
-        vars(module).update(members, __getattr__=hooks[0], __dir__=hooks[1])
+        vars(module).update(__getattr__=hooks[0], __dir__=hooks[1])
 
 
 def find_spec(name: str) -> ModuleSpec | None:

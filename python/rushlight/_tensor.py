@@ -163,14 +163,8 @@ class TensorMethods(_Tensor):
 
         return TypedStorage(wrap_storage=self.untyped_storage(), dtype=self.dtype)
 
-    def is_pinned(self) -> bool:
-        return False
-
     def is_shared(self) -> bool:
         return self.is_cuda
-
-    def pin_memory(self) -> Tensor:
-        refuse("Tensor.pin_memory")
 
     def share_memory_(self) -> Tensor:
         refuse("Tensor.share_memory_")

@@ -168,7 +168,7 @@ bool Arguments::read_option(std::string_view keyword, PyObject* value) {
   } else if (keyword == "layout") {
     check_layout(value);
   } else if (keyword == "pin_memory") {
-    if (cast<bool>(value)) fail<NotImplementedError>("pinned memory is not supported");
+    pin_memory = cast<bool>(value);
   } else {
     return false;
   }

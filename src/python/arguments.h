@@ -45,6 +45,7 @@ class Arguments {
   Boxes boxes;
   PyObject* out = nullptr;
   bool requires_grad = false;
+  bool pin_memory = false;
 
  private:
   bool place_keywords(const Signature& signature, const Given& given, PyObject** placed);

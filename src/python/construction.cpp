@@ -9,6 +9,7 @@
 #include "rushlight/ops/view/view.h"
 #include "rushlight/python/arguments.h"
 #include "rushlight/python/buffers.h"
+#include "rushlight/python/pinning.h"
 #include "rushlight/python/storage_object.h"
 #include "rushlight/tensor/promotion.h"
 
@@ -163,9 +164,8 @@ const Part kConstruction{
                         function("tensor", "data dtype device requires_grad pin_memory",
                                  [](PyObject* data, MaybeDType dtype, MaybeDevice device,
                                     bool requires_grad, bool pinned) {
-                                   if (pinned)
-                                     fail<NotImplementedError>("pinned memory is not supported");
                                    Tensor result = new_tensor(data, dtype, device);
+                                   if (pinned) pin_new_tensor(result);
                                    autograd::set_requires_grad(result, requires_grad);
                                    return result;
                                  }),

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "rushlight/autograd/history.h"
+#include "rushlight/python/pinning.h"
 #include "rushlight/python/torch_function.h"
 
 namespace rushlight::python {
@@ -85,6 +86,7 @@ Object run(Overload& overload, Arguments& arguments) {
   }
   if (arguments.out != nullptr) return call_into(overload, arguments);
   Results results = op.call(arguments.boxes);
+  if (arguments.pin_memory) pin_new_tensor(results.tensors[0]);
   if (arguments.requires_grad) autograd::set_requires_grad(results.tensors[0], true);
   return wrap_results(overload, std::move(results));
 }

@@ -3,6 +3,7 @@
 #include "rushlight/base/thread_pool.h"
 #include "rushlight/python/bind.h"
 #include "rushlight/runtime/backend.h"
+#include "rushlight/runtime/discrete_memory.h"
 
 namespace rushlight::python {
 namespace {
@@ -45,6 +46,8 @@ void install(PyObject* module) {
           function("synchronize", "",
                    [](Device device) { runtime::backend(resolve(device)).synchronize(); }),
           function("chip", "", [](Device device) { return chip_of(device); }),
+          function("free_memory", "",
+                   [](Device device) { return runtime::discrete_memory(device).free_bytes(); }),
           function("empty_cache", "", [](Device device) { runtime::empty_cache(resolve(device)); }),
           function("memory_statistics", "",
                    [](Device device) { return memory_statistics(device); }),

@@ -61,6 +61,7 @@ def test_a_star_import_brings_the_lazy_names():
     "use",
     [
         lambda: rushlight.jit.trace(abs, ()),
+        lambda: rushlight.ao.quantization.QuantStub(),
         lambda: rushlight.optim.lr_scheduler.LambdaLR(),
         lambda: rushlight.distributed.init_process_group("gloo"),
         lambda: rushlight.autocast("cpu").__enter__(),
@@ -242,6 +243,27 @@ def test_cuda_on_the_simulator():
         RUSHLIGHT_SIMULATOR="1",
     )
     assert printed == "cuda:0 tensor([0., 0.], device='cuda:0')"
+
+
+def test_free_and_pinned_memory_on_the_simulator():
+    python(
+        """
+        import rushlight as torch
+        free, total = torch.cuda.mem_get_info()
+        large = torch.empty(1 << 24, dtype=torch.uint8, device="cuda")
+        assert torch.cuda.mem_get_info()[0] <= free - (1 << 24) < total
+        x = torch.arange(6.0, requires_grad=True)
+        pinned = x[1::2].pin_memory()
+        assert pinned.is_pinned() and pinned[1:].is_pinned() and not x.is_pinned()
+        assert pinned.pin_memory() is pinned and pinned.cuda().tolist() == [1, 3, 5]
+        pinned.sum().backward()
+        assert x.grad.tolist() == [0, 1, 0, 1, 0, 1]
+        for made in (torch.ones(2, pin_memory=True), torch.tensor([1, 1], pin_memory=True)):
+            assert made.is_pinned() and made.tolist() == [1, 1]
+        assert torch.empty(0, pin_memory=True).is_pinned() and not large.is_pinned()
+        """,
+        RUSHLIGHT_SIMULATOR="1",
+    )
 
 
 def test_without_a_gpu():

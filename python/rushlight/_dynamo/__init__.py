@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from types import SimpleNamespace
 
-from rushlight._unsupported import unsupported
+from rushlight._lazy import lazy_attributes
 from rushlight.compiler import allow_in_graph as allow_in_graph
 from rushlight.compiler import assume_constant_result as assume_constant_result
 from rushlight.compiler import disable as disable
@@ -12,7 +12,9 @@ from rushlight.compiler import is_compiling as is_compiling
 from rushlight.compiler import reset as reset
 
 config = SimpleNamespace(cache_size_limit=8, capture_scalar_outputs=False, suppress_errors=False)
-OptimizedModule = unsupported("_dynamo.OptimizedModule")
+__getattr__, __dir__ = lazy_attributes(
+    __name__, "eval_frame utils", {"eval_frame": "OptimizedModule"}
+)
 
 
 def mark_static_address(t: object, guard: bool = False) -> None:

@@ -6,7 +6,6 @@ from typing import Any
 
 from rushlight import _C
 from rushlight._conversion import cuda_device
-from rushlight._unsupported import unsupported
 
 _STATISTICS = {
     "allocated_bytes.all.current": "allocated",
@@ -15,7 +14,11 @@ _STATISTICS = {
     "reserved_bytes.all.peak": "peak_reserved",
 }
 
-mem_get_info = unsupported("cuda.mem_get_info")
+
+def mem_get_info(device: Any = None) -> tuple[int, int]:
+    """The device's free and total memory. What other processes hold is not free."""
+    chosen = cuda_device(device)
+    return _C.free_memory(chosen), _C.chip(chosen)["memory_bytes"]
 
 
 def _statistics(device: Any) -> dict[str, int]:

@@ -5,6 +5,7 @@
 #include "rushlight/backends/simulator/simulator.h"
 #include "rushlight/base/blocking.h"
 #include "rushlight/base/environment.h"
+#include "rushlight/runtime/discrete_memory.h"
 
 namespace rushlight::cuda {
 namespace {
@@ -39,7 +40,7 @@ runtime::Chip describe(int device) {
           .memory_bytes = static_cast<int64_t>(memory_bytes)};
 }
 
-class Gpu final : public runtime::Backend {
+class Gpu final : public runtime::Backend, public runtime::DiscreteMemory {
  public:
   explicit Gpu(int device)
       : chip_(describe(device)),
@@ -63,6 +64,29 @@ class Gpu final : public runtime::Backend {
       context_.enter().MemFree(address_of(memory));
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the driver is gone, and the memory
                               // with it.
+    }
+  }
+
+  int64_t free_bytes() override {
+    size_t free = 0;
+    size_t total = 0;
+    check(context_.enter().MemGetInfo(&free, &total), "asking about free memory");
+    return static_cast<int64_t>(free);
+  }
+
+  void* reserve_pinned(size_t bytes) override {
+    constexpr unsigned kForAllDevices = 1;
+    void* memory = nullptr;
+    const Status status = context_.enter().MemHostAlloc(&memory, bytes, kForAllDevices);
+    if (status == kOutOfMemory) return nullptr;
+    check(status, "allocating pinned memory");
+    return memory;
+  }
+
+  void release_pinned(void* memory) noexcept override {
+    try {
+      context_.enter().MemFreeHost(memory);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): as in `release`.
     }
   }
 

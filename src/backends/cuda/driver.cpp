@@ -50,6 +50,8 @@ Driver bind_all(void* library) {
   RUSHLIGHT_BIND(CtxSetCurrent, "");
   RUSHLIGHT_BIND(MemAlloc, "_v2");
   RUSHLIGHT_BIND(MemFree, "_v2");
+  RUSHLIGHT_BIND(MemFreeHost, "");
+  RUSHLIGHT_BIND(MemGetInfo, "_v2");
   RUSHLIGHT_BIND(MemHostAlloc, "");
   RUSHLIGHT_BIND(MemHostGetDevicePointer, "_v2");
   RUSHLIGHT_BIND(MemsetD32Async, "");

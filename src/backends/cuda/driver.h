@@ -37,6 +37,8 @@ struct Driver {
   Status (*CtxSetCurrent)(Handle);
   Status (*MemAlloc)(DevicePointer*, size_t);
   Status (*MemFree)(DevicePointer);
+  Status (*MemFreeHost)(void*);
+  Status (*MemGetInfo)(size_t*, size_t*);
   Status (*MemHostAlloc)(void**, size_t, unsigned);
   Status (*MemHostGetDevicePointer)(DevicePointer*, void*, unsigned);
   Status (*MemsetD32Async)(DevicePointer, unsigned, size_t, Handle);

@@ -10,6 +10,7 @@
 #include "rushlight/base/environment.h"
 #include "rushlight/compiler/simt/lower.h"
 #include "rushlight/ir/printer.h"
+#include "rushlight/runtime/discrete_memory.h"
 
 namespace rushlight::simulator {
 namespace {
@@ -32,7 +33,7 @@ class Shuffler {
   uint64_t state_;
 };
 
-class Device final : public Simulator {
+class Device final : public Simulator, public runtime::DiscreteMemory {
  public:
   Device(int32_t architecture, uint64_t seed)
       : target_{architecture, architecture == 90 ? 227 << 10 : 163 << 10},
@@ -56,16 +57,30 @@ class Device final : public Simulator {
     const auto size = static_cast<int64_t>(bytes);
     void* memory = std::aligned_alloc(256, round_up(size + 1, 256));
     const std::scoped_lock lock(mutex_);
+    if (memory == nullptr) return nullptr;
     // A vector that starts inside may be read whole.
-    if (memory != nullptr) memory_.add(memory, round_up(size, simt::kVectorBytes));
+    memory_.add(memory, round_up(size, simt::kVectorBytes));
+    reserved_ += size;
     return memory;
   }
 
-  void release(void* memory, size_t /*bytes*/) noexcept override {
+  void release(void* memory, size_t bytes) noexcept override {
     const std::scoped_lock lock(mutex_);
     memory_.remove(memory);
+    reserved_ -= static_cast<int64_t>(bytes);
     std::free(memory);
   }
+
+  int64_t free_bytes() override {
+    const std::scoped_lock lock(mutex_);
+    return std::max<int64_t>(chip_.memory_bytes - reserved_, 0);
+  }
+
+  void* reserve_pinned(size_t bytes) override {
+    return std::aligned_alloc(256, round_up(static_cast<int64_t>(bytes), 256));
+  }
+
+  void release_pinned(void* memory) noexcept override { std::free(memory); }
 
   void copy(void* to, const void* from, size_t bytes, runtime::Transfer transfer) override {
     if (bytes > 0) {
@@ -151,6 +166,7 @@ class Device final : public Simulator {
   std::mutex mutex_;
   Shuffler shuffler_;
   GlobalMemory memory_;
+  int64_t reserved_ = 0;
   uint32_t claim_ = 0;
   ir::Fault fault_;
   std::optional<ir::Assertion> failed_;
