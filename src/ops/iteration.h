@@ -26,4 +26,12 @@ struct Iteration {
   SmallVector<Shape, 4> strides;  ///< For each operand.
 };
 
+/// A small launch on a GPU gains nothing from vector accesses. Without them, a mask that grows by a
+/// token at a time keeps to one kernel, whatever its length is a multiple of.
+template <class Arrays>
+void generalise_if_small(Arrays& arrays, int64_t elements) {
+  if (elements > 2048) return;
+  for (auto& array : arrays) array.specialised = false;
+}
+
 }  // namespace rushlight::ops

@@ -26,7 +26,7 @@ test_factory = check_all(
         case(
             "strides",
             lambda t, x: [
-                t.empty_like(y).stride() for y in (channels_last(t, x), x[:, ::2].mT, x[0].T[0])
+                t.empty_like(y).stride() for y in (channels_last(t, x), x[:, ::2].mT, x[..., 0])
             ],
             floats(2, 3, 4, 5),
         ),

@@ -169,6 +169,7 @@ test_layout = check_all(
         case("transposed", lambda t, a, b: a * b.t(), floats(70, 130), floats(130, 70)),
         case("gaps", lambda t, a, b: a[::2, 1::3] * b, floats(9, 30), floats(10)),
         case("six-dims", lambda t, a, b: a * b, floats(2, 1, 2, 1, 2, 1), floats(3, 1, 3, 1, 3)),
+        case("whole-vectors", lambda t, a, b: a * b, floats(9, 512), floats(512), dtypes=FLOATS),
         case("threads", lambda t, a, b: a * b, floats(100_003), floats(100_003)),
         case("threads-in-rows", lambda t, a, b: a * b, floats(67, 1500), floats(1500), order=0),
         case(

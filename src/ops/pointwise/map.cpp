@@ -107,14 +107,15 @@ Block choose_block(Iteration& space, bool simt) {
   return columns < 512 ? Block{16, 64} : Block{2, 512};
 }
 
-void launch(List<Strided> arrays, const Mapping& mapping, DType common, const MapOperands& operands,
-            Block block, bool simt) {
+void launch(SmallVector<Strided, 4>& arrays, const Mapping& mapping, DType common,
+            const MapOperands& operands, Block block, bool simt) {
   const Shape& sizes = arrays[0].sizes;
   int64_t blocks = ceil_div(sizes.back(), block.columns);
   if (block.rows > 0) {
     blocks *= ceil_div(sizes[sizes.size() - 2], block.rows) * product(sizes.list().drop_back(2));
   }
   const int64_t count = product(sizes);
+  if (simt) generalise_if_small(arrays, count);
   int64_t per_program = 1;
   if (!simt) per_program = count < 2 * kGrain ? blocks : ceil_div(blocks, count / kGrain);
   kMap.launch({blocks == per_program ? 1 : ceil_div(blocks, per_program)}, arrays, operands.numbers,

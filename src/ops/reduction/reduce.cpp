@@ -131,7 +131,8 @@ Tiling choose_tiling(const Geometry& geometry, bool simt) {
   // On a CPU a tile costs only its part in bounds, so one width serves every shape.
   if (!simt) return across ? Tiling{2048, 1, true, false, 4} : Tiling{1, 64, false, false};
   if (across) return {64, 16, true, true};
-  return geometry.length <= 128 ? Tiling{8, 64, false, true} : Tiling{1, 1024, false, true};
+  const bool short_rows = geometry.length <= 128 && geometry.kept > 1;
+  return short_rows ? Tiling{8, 64, false, true} : Tiling{1, 1024, false, true};
 }
 
 /// How much of the reduced dimension one item covers. Splitting spreads the work, and keeps the
@@ -187,6 +188,7 @@ class Passes {
     for (const Tensor& output : outputs) {
       to.push_back({output, {g.outer, splits, g.kept}, {splits * g.kept, g.kept, 1}});
     }
+    if (tiling.simt) generalise_if_small(from, g.outer * g.kept * g.length);
     const int64_t items = g.outer * splits * ceil_div(g.kept, tiling.kept);
     const int64_t work =
         std::min<int64_t>(g.kept, tiling.kept) * std::clamp<int64_t>(g.length, 16, chunk);
