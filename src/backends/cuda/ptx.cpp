@@ -1,5 +1,6 @@
 #include "rushlight/backends/cuda/ptx.h"
 
+#include <bit>
 #include <cctype>
 
 #include "rushlight/backends/cuda/instructions.h"
@@ -20,7 +21,9 @@ llvm::Type bits_type(DType dtype) { return llvm::integer_type(8 * size_of(dtype)
 class Translator {
  public:
   explicit Translator(const simt::Program& program)
-      : program_(program), values_(program.types.size()), unrounded_(program.types.size()) {}
+      : program_(program), values_(program.types.size()), definitions_(program.types.size()) {
+ walk(program.body, [&](const simt::Instruction& instruction) {
+ if (instruction.op == Op::Scalar) definitions_[instruction.result().id] = &instruction; }); }
 
   std::string translate() {
     const std::string name = entry_name(program_.name);
@@ -97,6 +100,25 @@ class Translator {
     }
   }
 
+  const simt::Instruction* made_by(ir::Value value, Opcode opcode) const {
+    const simt::Instruction* definition = definitions_[value.id];
+    return definition != nullptr && definition->opcode == opcode ? definition : nullptr;
+  }
+
+  bool is_constant(ir::Value value, float number) const {
+    const simt::Instruction* constant = made_by(value, Opcode::Constant);
+    return constant != nullptr && program_.type(value) == DType::Float32 && constant->attributes[0] == std::bit_cast<uint32_t>(number);
+  }
+
+  /// The x of `where(x < -126, 0, exp2(x))`, which is what the hardware does in one instruction.
+  Value flushed_exponent(const simt::Instruction& select) const {
+    const simt::Instruction* test = made_by(select.operands[0], Opcode::Lt);
+    const simt::Instruction* power = made_by(select.operands[2], Opcode::Math);
+    const bool matches = test != nullptr && power != nullptr && power->attributes[0] == static_cast<int64_t>(ir::MathFunction::Exp2) &&
+                         test->operands[0] == power->operands[0] && is_constant(test->operands[1], -126) && is_constant(select.operands[1], 0);
+    return matches ? values_[power->operands[0].id] : Value{};
+  }
+
   Value special_register(std::string_view name) {
     return writer_.call({"i32"}, format("llvm.nvvm.read.ptx.sreg.{}", name), {});
   }
@@ -115,11 +137,11 @@ class Translator {
   Value pack(const simt::Instruction& instruction, const Values& parts) {
     const DType part_type = program_.type(instruction.operands[0]);
     const DType dtype = program_.type(instruction.result());
-    const Value& low = unrounded_[instruction.operands[0].id];
-    const Value& high = unrounded_[instruction.operands[1].id];
+    const simt::Instruction* low = made_by(instruction.operands[0], Opcode::Convert);
+    const simt::Instruction* high = made_by(instruction.operands[1], Opcode::Convert);
     Value whole;
-    if (parts.size() == 2 && low && high) {
-      whole = narrow_pair(writer_, part_type, low, high);
+    if (parts.size() == 2 && is_narrow_float(part_type) && low != nullptr && high != nullptr) {
+      whole = narrow_pair(writer_, part_type, values_[low->operands[0].id], values_[high->operands[0].id]);
     } else {
       for (size_t i = 0; i < parts.size(); ++i) {
         const Value bits = writer_.cast(
@@ -147,9 +169,11 @@ class Translator {
       case Opcode::NumPrograms:
         return attribute == 0 ? special_register("nctaid.x")
                               : field({{"i64"}, "%size"}, attribute - 1, result);
-      case Opcode::Select: return writer_.select(operands[0], operands[1], operands[2]);
+      case Opcode::Select:
+        if (const Value x = flushed_exponent(instruction)) return approximate(writer_, "ex2.approx.ftz.f32", x);
+        return writer_.select(operands[0], operands[1], operands[2]);
       case Opcode::Convert:
-        if (is_narrow_float(result)) unrounded_[instruction.result().id] = operands[0];
+        
         return llvm::convert(writer_, operands[0], operand, result);
       case Opcode::Math: return math(static_cast<ir::MathFunction>(attribute), result, operands);
       default: break;
@@ -224,7 +248,7 @@ class Translator {
   const simt::Program& program_;
   llvm::Writer writer_;
   Values values_;
-  Values unrounded_;  ///< The f32 that each 16-bit float was converted from, if any.
+  std::vector<const simt::Instruction*> definitions_;  ///< Of the results of Scalar instructions.
   bool calls_libdevice_ = false;
 };
 

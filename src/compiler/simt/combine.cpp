@@ -31,7 +31,7 @@ class Combiner {
         lowering_.define(region_.arguments[i], Fragment(left[i].at(index)));
         lowering_.define(region_.arguments[left.size() + i], Fragment(right[i].at(index)));
       }
-      lowering_.lower(region_);
+      lowering_.lower(region_.body);
       for (size_t i = 0; i < left.size(); ++i)
         result[i].at(index) = lowering_.scalar(region_.yields[i]);
     }

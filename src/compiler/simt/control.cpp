@@ -15,25 +15,32 @@ class Carried {
   Values flatten(List<Value> tiles) const {
     Values registers;
     for (size_t i = 0; i < results_.size(); ++i) {
-      registers.append(
-          lowering_.expanded(tiles.last(results_.size())[i], lowering_.plan.layout(results_[i]))
-              .values);
+      const Fragment tile = lowering_.expanded(tiles.last(results_.size())[i], lowering_.plan.layout(results_[i]));
+      registers.append(is_packed(results_[i], tile) ? lowering_.emit.to_words(tile.values) : Values(tile.values));
     }
     return registers;
   }
 
   /// The inverse of `flatten`.
   void bind(List<Value> tiles, List<Value> registers) const {
-    size_t next = 0;
     for (size_t i = 0; i < results_.size(); ++i) {
       const Layout layout = lowering_.plan.layout(results_[i]);
-      lowering_.define(tiles.last(results_.size())[i],
-                       {layout, lowering_.bits(results_[i]) & ~layout.covered(),
-                        [&](Bits) { return registers[next++]; }});
+      Fragment tile(layout, lowering_.bits(results_[i]) & ~layout.covered());
+      const bool packed = is_packed(results_[i], tile);
+      const List<Value> own = registers.first(tile.values.size() / (packed ? 2 : 1));
+      registers = registers.drop_front(own.size());
+      tile.scatter(0, indices(tile.registers), packed ? lowering_.emit.from_words(own, lowering_.dtype(results_[i])) : Values(own));
+      lowering_.define(tiles.last(results_.size())[i], std::move(tile));
     }
   }
 
  private:
+  /// 16-bit floats travel in pairs, as memory and tensor cores take them.
+  bool is_packed(Value result, const Fragment& tile) const {
+    const DType dtype = lowering_.dtype(result);
+    return is_float(dtype) && size_of(dtype) == 2 && tile.registers != 0;
+  }
+
   Lowering& lowering_;
   List<Value> results_;
 };
@@ -47,7 +54,11 @@ void lower_for(Lowering& lowering, const ir::Instruction& loop) {
     operands.push_back(lowering.scalar(bound));
   operands.append(carried.flatten(loop.operands));
   Pipeline pipeline(lowering, loop);
-  if (pipeline.active()) operands.push_back(pipeline.fill());
+  if (pipeline.active()) {
+    operands.push_back(pipeline.fill());
+  } else {
+    lowering.finish_copies();
+  }
 
   // The step stands in for the counter, which has its type.
   const std::vector<DType> types = emit.types_of(operands.list().drop_front(2));
@@ -55,9 +66,13 @@ void lower_for(Lowering& lowering, const ir::Instruction& loop) {
   regions.push_back(lowering.in_region(Scope::Loop, types, [&](const Values& arguments) {
     lowering.define(body.arguments[0], Fragment(arguments[0]));
     carried.bind(body.arguments, arguments.list().drop_front());
-    const Value next_slot =
-        pipeline.active() ? pipeline.advance(arguments[0], arguments.back()) : Value{};
-    lowering.lower(body);
+    Value next_slot;
+    if (pipeline.active()) {
+      next_slot = pipeline.lower_round(arguments[0], arguments.back());
+    } else {
+      lowering.lower(body.body);
+    }
+    lowering.finish_dots();
     Values yields = carried.flatten(body.yields);
     if (next_slot) yields.push_back(next_slot);
     return yields;
@@ -75,7 +90,8 @@ void lower_while(Lowering& lowering, const ir::Instruction& loop) {
   for (const ir::Region& part : loop.regions) {
     regions.push_back(lowering.in_region(Scope::Loop, types, [&](const Values& arguments) {
       carried.bind(part.arguments, arguments);
-      lowering.lower(part);
+      lowering.lower(part.body);
+ lowering.finish_dots();
       return regions.empty() ? Values{lowering.scalar(part.yields[0])}
                              : carried.flatten(part.yields);
     }));
@@ -85,11 +101,13 @@ void lower_while(Lowering& lowering, const ir::Instruction& loop) {
 }
 
 void lower_if(Lowering& lowering, const ir::Instruction& branch) {
+  
   const Carried carried(lowering, branch);
   std::vector<Region> regions;
   for (const ir::Region& side : branch.regions) {
     regions.push_back(lowering.in_region(Scope::Branch, {}, [&](const Values&) {
-      lowering.lower(side);
+      lowering.lower(side.body);
+ lowering.finish_dots();
       return carried.flatten(side.yields);
     }));
   }
@@ -102,6 +120,7 @@ void lower_if(Lowering& lowering, const ir::Instruction& branch) {
 }  // namespace
 
 void lower_control(Lowering& lowering, const ir::Instruction& instruction) {
+  lowering.finish_dots();
   switch (instruction.opcode) {
     case ir::Opcode::For: return lower_for(lowering, instruction);
     case ir::Opcode::While: return lower_while(lowering, instruction);

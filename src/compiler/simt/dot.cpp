@@ -13,6 +13,12 @@ constexpr int64_t kMostUnrolled = 1024;
 constexpr int64_t kStepBytes = 32;
 constexpr int64_t kMostGroupColumns = 256;
 
+/// Must come between writing an operand and the barrier before its dot.
+void publish_operands(Lowering& lowering) {
+  if (lowering.plan.uses_groups())
+    lowering.emit.append(Op::Fence, {}, {}, {static_cast<int64_t>(FenceKind::GroupMma)});
+}
+
 SharedTile shared_operand(Lowering& lowering, Value operand) {
   if (lowering.plan.unpermuted(operand) != operand) {
     const ir::Instruction& permute = *lowering.plan[operand].definition;
@@ -183,10 +189,11 @@ class Dot {
       sums_.scatter(index, of_sums,
                     emit_.append(Op::GroupMma, emit_.types_of(sums), operands, kind.attributes()));
     }
-    const int64_t unfinished = lowering_.overlapped_dot == &dot_ ? std::ssize(batches) : 0;
-    const Values done =
-        emit_.append(Op::WaitGroupMma, emit_.types_of(sums_.values), sums_.values, {unfinished});
-    sums_.values.assign(done.begin(), done.end());
+    if (lowering_.overlapped_dot == &dot_) {
+      await_groups(emit_, sums_, std::ssize(batches));
+    } else {
+      lowering_.running.push_back({dot_.result(), std::ssize(batches), {a_, b_}});
+    }
   }
 
   Lowering& lowering_;
@@ -207,6 +214,11 @@ class Dot {
 
 }  // namespace
 
+void await_groups(Emitter& emit, Fragment& sums, int64_t unfinished) {
+  const Values done = emit.append(Op::WaitGroupMma, emit.types_of(sums.values), sums.values, {unfinished});
+  sums.values.assign(done.begin(), done.end());
+}
+
 SharedTile allocate_operand(Lowering& lowering, Value operand, int64_t copies) {
   const ir::Type& type = lowering.type(operand);
   const size_t inner = lowering.plan.inner_dimension(operand);
@@ -224,9 +236,9 @@ SharedTile stage_operand(Lowering& lowering, Value operand) {
   return tile;
 }
 
-void publish_operands(Lowering& lowering) {
-  if (lowering.plan.uses_groups())
-    lowering.emit.append(Op::Fence, {}, {}, {static_cast<int64_t>(FenceKind::GroupMma)});
+void await_copies(Lowering& lowering, int64_t unfinished) {
+  lowering.emit.append(Op::WaitCopies, {}, {}, {unfinished});
+  publish_operands(lowering);
 }
 
 void lower_dot(Lowering& lowering, const ir::Instruction& dot) {

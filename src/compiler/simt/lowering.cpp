@@ -1,6 +1,7 @@
 #include "rushlight/compiler/simt/lowering.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace rushlight::compiler::simt {
 namespace {
@@ -9,6 +10,11 @@ using ir::Opcode;
 
 bool is_rearrangement(Opcode opcode) {
   return opcode >= Opcode::Broadcast && opcode <= Opcode::Permute;
+}
+
+/// A dot needs the copies, and a store could change their source. A For sees to them itself.
+bool awaits_copies(Opcode opcode) {
+  return opcode == Opcode::Dot || (!is_pure(opcode) && !is_load(opcode) && opcode != Opcode::For);
 }
 
 }  // namespace
@@ -28,23 +34,26 @@ Program Lowering::run() {
   for (size_t i = 0; !assertions.empty() && i < sizeof(FaultParameters) / sizeof(ir::Slot); ++i) {
     fault_parameters.push_back(emit.parameter(kI64));
   }
-  lower(function.body);
+  lower(function.body.body);
+  finish_dots();
   Program program = emit.finish();
   program.assertions = std::move(assertions);
   synchronize(program, move.buffers());
   return program;
 }
 
-void Lowering::lower(const ir::Region& region) {
-  for (const ir::Instruction& instruction : region.body) {
+void Lowering::lower(List<ir::Instruction> instructions) {
+  for (const ir::Instruction& instruction : instructions) {
     if (!instruction.results.empty()) {
       const ValuePlan& result = plan[instruction.result()];
       const bool only_shared = result.shared_uses > 0 && result.shared_uses == result.uses;
-      const bool prefetched =
-          instruction.opcode == Opcode::BlockLoad && staged.contains(instruction.result().id);
-      if (result.recomputed || prefetched || (instruction.opcode == Opcode::Permute && only_shared))
-        continue;
+      if (result.recomputed || (instruction.opcode == Opcode::Permute && only_shared)) continue;
     }
+    if (plan.is_copyable(instruction)) {
+      if (!staged.contains(instruction.result().id)) start_copy(instruction);
+      continue;
+    }
+    if (awaits_copies(instruction.opcode)) finish_copies();
     lower(instruction);
     // Operands go to shared memory at once, which frees their registers and stays out of loops.
     for (const Value result : instruction.results) {
@@ -88,11 +97,48 @@ void Lowering::define(Value value, Fragment fragment) {
   versions_[value.id].push_back(std::move(fragment));
 }
 
+void Lowering::start_copy(const ir::Instruction& load) {
+  const SharedTile tile = allocate_operand(*this, load.result());
+  Values operands;
+  for (const Value operand : load.operands) operands.push_back(scalar(operand));
+  move.announce(Touch::Kind::WriteShared, tile);
+  announce_global(*this, load, {});
+  copy_block(*this, load, operands, emit.truth(true), tile);
+  emit.append(Op::CommitCopies, {}, {});
+  staged.emplace(load.result().id, tile);
+  copying = true;
+}
+
+void Lowering::finish_copies(int64_t later) {
+  if (!std::exchange(copying, false)) return;
+  await_copies(*this, later);
+  emit.append(Op::Barrier, {}, {});
+}
+
+void Lowering::finish_dot(Value value) {
+  const auto gives_value = [&](const RunningDot& dot) { return dot.result == value; };
+  while (std::any_of(running.begin(), running.end(), gives_value)) {
+    const RunningDot dot = running.front();
+    running.erase(running.begin());
+    int64_t later = 0;
+    for (const RunningDot& other : running) later += other.batches;
+    await_groups(emit, versions_[dot.result.id][0], later);
+    // The operands were in use until now.
+    for (const SharedTile& operand : dot.operands) move.announce(Touch::Kind::ReadShared, operand);
+  }
+}
+
+void Lowering::finish_dots() {
+  if (!running.empty()) finish_dot(running.back().result);
+}
+
 Fragment Lowering::get(Value value) {
+  finish_dot(value);
   return plan[value].recomputed ? get(value, plan.layout(value)) : versions_[value.id][0];
 }
 
 Fragment Lowering::get(Value value, const Layout& layout) {
+  finish_dot(value);
   const std::vector<Fragment>& versions = versions_[value.id];
   const Fragment* source = nullptr;
   for (const Fragment& version : versions) {

@@ -7,13 +7,21 @@
 
 namespace rushlight::compiler::simt {
 
+/// A dot whose GroupMma batches have been started but not waited for.
+struct RunningDot {
+  Value result;
+  int64_t batches;
+  std::array<SharedTile, 2> operands;
+};
+
 class Lowering {
  public:
+  
   /// Pipelines are at most `stages` deep.
   Lowering(const ir::Function& function, const Target& target, int32_t stages);
 
   [[nodiscard]] Program run();
-  void lower(const ir::Region& region);
+  void lower(List<ir::Instruction> instructions);
 
   const ir::Type& type(Value value) const { return function.type(value); }
   /// How a register holds the elements of `value`.
@@ -32,6 +40,12 @@ class Lowering {
   /// One element of a Constant, ProgramId, NumPrograms or elementwise instruction.
   Value element(const ir::Instruction& instruction, List<Value> operands);
 
+  /// Waits for the dot that gives `value`, if it is running, and for those before it.
+  void finish_dot(Value value);
+  void finish_dots();
+  /// Makes the operands that are being copied, in all but the last `later` batches, readable.
+  void finish_copies(int64_t later = 0);
+
   /// Runs `body` in a new region, after which the layouts that it gave to values are forgotten.
   Region in_region(Emitter::Scope scope, List<DType> arguments,
                    FunctionRef<Values(const Values&)> body);
@@ -43,6 +57,10 @@ class Lowering {
   Mover move;
   /// The dot operands that are in shared memory already.
   std::unordered_map<int32_t, SharedTile> staged;
+  /// Whether some of them are still on their way there.
+  bool copying = false;
+  /// The oldest first. Each is waited for only when its result is needed, so other work overlaps it.
+  std::vector<RunningDot> running;
   /// The dot, if any, that may still be running when the next round of its loop starts.
   const ir::Instruction* overlapped_dot = nullptr;
   /// The parameters that FaultParameters describes.
@@ -51,6 +69,7 @@ class Lowering {
  private:
   void lower(const ir::Instruction& instruction);
   Fragment compute(const ir::Instruction& instruction, const Layout& layout);
+  void start_copy(const ir::Instruction& load);
   void join(const ir::Instruction& instruction);
   void split(const ir::Instruction& instruction);
 
@@ -82,11 +101,13 @@ void lower_scan(Lowering& lowering, const ir::Instruction& scan);
 void lower_gather(Lowering& lowering, const ir::Instruction& gather);
 
 void lower_dot(Lowering& lowering, const ir::Instruction& dot);
+/// Replaces `sums` by their final values, once at most `unfinished` batches are left.
+void await_groups(Emitter& emit, Fragment& sums, int64_t unfinished);
 /// Room in shared memory for `copies` of a dot's operand.
 SharedTile allocate_operand(Lowering& lowering, Value operand, int64_t copies = 1);
 /// Writes a dot's operand to shared memory.
 SharedTile stage_operand(Lowering& lowering, Value operand);
-/// Must come between writing an operand and the barrier before its dot.
-void publish_operands(Lowering& lowering);
+/// Waits until at most `unfinished` batches of this thread's copies of operands are left.
+void await_copies(Lowering& lowering, int64_t unfinished);
 
 }  // namespace rushlight::compiler::simt

@@ -45,16 +45,8 @@ bool Pipeline::is_predictable(Value value) const {
 }
 
 bool Pipeline::can_prefetch(const ir::Instruction& load) const {
-  if (load.opcode != Opcode::BlockLoad) return false;
-  const Plan& plan = lowering_.plan;
-  const ValuePlan& result = plan[load.result()];
-  const ir::Type& type = lowering_.type(load.result());
-  const int per_thread = log2_of(type.count()) - lowering_.emit.thread_bits();
-  return result.shared_uses > 0 && result.shared_uses == result.uses && per_thread >= 0 &&
-         (size_of(type.element) << std::min(per_thread, plan.contiguity(load).vector)) >= 4 &&
-         plan.facts(ir::BlockAccess(load).value).constant == 0 &&
-         std::all_of(load.operands.begin(), load.operands.end(),
-                     [&](Value operand) { return is_predictable(operand); });
+  return lowering_.plan.is_copyable(load) &&
+         std::all_of(load.operands.begin(), load.operands.end(), [&](Value operand) { return is_predictable(operand); });
 }
 
 void Pipeline::find_overlapped_dot() {
@@ -128,24 +120,34 @@ Value Pipeline::fill() {
   for (int64_t round = 0; round < distance_; ++round) {
     start_copies(lowering_.scalar(loop_.operands[0]), round, lowering_.emit.u32(round));
   }
-  return lowering_.emit.u32(0);
+  lowering_.finish_copies(distance_);
+ return lowering_.emit.u32(0);
 }
 
-Value Pipeline::advance(Value counter, Value slot) {
+Value Pipeline::lower_round(Value counter, Value slot) {
   Emitter& emit = lowering_.emit;
   const auto slot_after = [&](int64_t rounds) {
     const Value sum = emit.add(slot, emit.u32(rounds));
     const Value slots = emit.u32(lowering_.stages);
     return emit.select(emit.less(sum, slots), sum, emit.subtract(sum, slots));
   };
-  emit.append(Op::WaitCopies, {}, {}, {distance_ - 1});
-  publish_operands(lowering_);
+  await_copies(lowering_, distance_ - 1);
   // Also tells each thread that all are done with the slot that it is about to refill.
   emit.append(Op::Barrier, {}, {});
-  start_copies(counter, distance_, slot_after(distance_));
+  
   for (size_t i = 0; i < loads_.size(); ++i)
     lowering_.staged.insert_or_assign(loads_[i]->result().id, slot_of(i, slot));
   lowering_.overlapped_dot = overlapped_dot_;
+  
+  // Starting the copies takes many instructions, which are free while the tensor cores are busy.
+  const List<ir::Instruction> body = body_.body;
+  const auto* first = std::find_if(body.begin(), body.end(), [&](const ir::Instruction& instruction) {
+    return instruction.opcode == Opcode::Dot && lowering_.plan.dot(instruction).unit == DotPlan::Unit::Group;
+  });
+  const size_t before = first == body.end() || overlapped_dot_ != nullptr ? 0 : first - body.begin() + 1;
+  lowering_.lower(body.first(before));
+  start_copies(counter, distance_, slot_after(distance_));
+  lowering_.lower(body.drop_front(before));
   return slot_after(1);
 }
 
@@ -153,8 +155,7 @@ void Pipeline::drain() {
   Emitter& emit = lowering_.emit;
   if (overlapped_dot_ != nullptr) {
     Fragment sums = lowering_.get(accumulator_);
-    const Values done = emit.append(Op::WaitGroupMma, emit.types_of(sums.values), sums.values, {0});
-    sums.values.assign(done.begin(), done.end());
+    await_groups(emit, sums, 0);
     lowering_.define(accumulator_, sums);
   }
   // The last copies, of zeros, land only now. Whatever reuses the rings must wait for everyone.

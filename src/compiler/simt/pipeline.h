@@ -12,8 +12,7 @@ namespace rushlight::compiler::simt {
 ///
 ///   fill                      start the copies of the first rounds
 ///   for each round:
-///     advance                 wait for this round's copy; barrier; start a later one
-///     dots                    read this round's slot
+///     wait for its copies; barrier; start those of a later round; run the dots
 ///   drain
 class Pipeline {
  public:
@@ -22,8 +21,8 @@ class Pipeline {
   bool active() const { return !loads_.empty(); }
   /// Gives the first slot's number, which the loop carries.
   Value fill();
-  /// Gives the next slot's number.
-  Value advance(Value counter, Value slot);
+  /// Lowers the loop's body, and gives the next slot's number.
+  Value lower_round(Value counter, Value slot);
   /// The loop's results must be defined.
   void drain();
 

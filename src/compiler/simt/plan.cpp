@@ -233,6 +233,16 @@ Layout Plan::access_layout(const ir::Instruction& access) const {
   return direct ? *given : coalesced(memory, thread_bits_);
 }
 
+bool Plan::is_copyable(const ir::Instruction& load) const {
+  if (load.opcode != Opcode::BlockLoad) return false;
+  const ValuePlan& result = (*this)[load.result()];
+  const ir::Type& type = function_.type(load.result());
+  const int per_thread = log2_of(type.count()) - thread_bits_;
+  return result.shared_uses > 0 && result.shared_uses == result.uses && per_thread >= 0 &&
+         (size_of(type.element) << std::min(per_thread, contiguity(load).vector)) >= 4 &&
+         facts(ir::BlockAccess(load).value).constant == 0;
+}
+
 Layout Plan::layout(Value value) const {
   if (const auto& given = (*this)[value].layout) return *given;
   const Shape& shape = function_.type(value).shape;

@@ -33,6 +33,8 @@ class Plan {
   Contiguity contiguity(const ir::Instruction& access) const;
   /// The layout in which a load, store or atomic accesses memory.
   Layout access_layout(const ir::Instruction& access) const;
+  /// Whether an instruction is a load that can go straight to shared memory, by CopyAsync.
+  bool is_copyable(const ir::Instruction& load) const;
   /// The layout of `value`; for a recomputed one, a plain one.
   Layout layout(Value value) const;
   /// The value that `value` is a Permute of, or itself.

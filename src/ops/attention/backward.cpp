@@ -42,8 +42,10 @@ class QueryBlock {
   /// The weights that these queries give to a block of keys, and the gradient of their scores.
   std::pair<Tile, Tile> meet(const Tile& k, const Tile& v, const Tile& key) const {
     const Tile block = scores_.masked(scores_.products(q, k), row_, key);
+    // Tensor cores work on this product while the first is turned into weights.
+    const Tile for_weights = scores_.products(grad, v);
     const Tile weights = scores_.weights(block, statistics_, row_);
-    const Tile slopes = weights * (scores_.products(grad, v) - scores_.per_query(delta_));
+    const Tile slopes = weights * (for_weights - scores_.per_query(delta_));
     return {weights.to(q.dtype()), slopes.to(q.dtype())};
   }
 

@@ -112,6 +112,12 @@ Tile Scores::masked(const Tile& products, const Tile& row, const Tile& key) cons
   return result;
 }
 
+Tile Scores::power(const Tile& x) const {
+  if (is_additive()) return ir::exp(x);
+  // Without denormal results a GPU needs only one instruction.
+  return tiling_.simt && real() == ir::f32 ? ir::where(x < -126, 0, ir::exp2(x)) : ir::exp2(x);
+}
+
 Tile Scores::logarithm(const Tile& x) const {
   return ir::math(is_additive() ? ir::MathFunction::Log : ir::MathFunction::Log2, {x});
 }

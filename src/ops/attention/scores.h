@@ -54,7 +54,7 @@ class Scores {
   Tile masked(const Tile& products, const Tile& row, const Tile& key) const;
 
   /// The exponential and the logarithm in the base for which the scores are scaled.
-  Tile power(const Tile& x) const { return is_additive() ? ir::exp(x) : ir::exp2(x); }
+  Tile power(const Tile& x) const;
   Tile logarithm(const Tile& x) const;
   /// The weights that `scores` had in the forward pass. `statistics` are those of one head.
   Tile weights(const Tile& scores, const Array& statistics, const Tile& row) const;

@@ -93,12 +93,11 @@ inline Program product(const Product& p) {
 }
 
 /// The data flow of flash attention, with a threshold in place of the exponential.
-inline Program attention(DType dtype, int64_t rows, int64_t keys, int64_t width, int32_t warps) {
-  using namespace ir;
-  Sketch sketch({.warps = warps, .stages = 2});
+inline Program attention(DType dtype, int64_t rows, int64_t keys, int64_t width, int32_t warps, int32_t stages = 2) {
+ using namespace ir; Sketch sketch({.warps = warps, .stages = stages});
   const Array q = sketch.matrix(dtype, rows - 1, width);
-  const Array k = sketch.matrix(dtype, 2 * keys + 3, width);
-  const Array v = sketch.matrix(dtype, 2 * keys + 3, width);
+  const Array k = sketch.matrix(dtype, (stages + 1) * keys + 3, width);
+  const Array v = sketch.matrix(dtype, (stages + 1) * keys + 3, width);
   const Array out = sketch.matrix(f32, rows - 1, width);
   const Tile queries = q.load({0, 0}, {rows, width});
   Var sums = zeros({rows, width}, f32);

@@ -64,7 +64,8 @@ class Programs : public testing::TestWithParam<Runner> {
 
 TEST_P(Programs, Random) {
   const int64_t count = environment_count("RUSHLIGHT_TEST_PROGRAMS").value_or(150);
-  for (int64_t seed = 0; seed < count && !HasFailure(); ++seed) {
+  const int64_t first = GTEST_FLAG_GET(random_seed);
+  for (int64_t seed = first; seed < first + count && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     Program program = random_program(seed, {.max_elements = seed % 5 == 0 ? 2048 : 256});
     program.function.options.warps = 1 << (seed % 4);
@@ -115,9 +116,54 @@ TEST_P(Programs, LargeProducts) {
 
 TEST_P(Programs, Attention) {
   check(attention(bf16, 128, 64, 128, 8));
+  check(attention(bf16, 128, 64, 64, 8, 3));
+  check(attention(f16, 128, 32, 32, 8, 4));
   check(attention(f16, 64, 64, 64, 4));
   check(attention(bf16, 16, 32, 32, 4));
   check(attention(f32, 64, 32, 32, 4));
+}
+
+TEST_P(Programs, ChainedDotsWithMoreOrNoRounds) {
+  for (const int64_t rounds : {0, 1, 5}) {
+    for (const bool across_warps : {false, true}) {
+      Sketch sketch({.warps = 8, .stages = 3});
+      const Tile left = sketch.matrix(bf16, 128, 32).load({0, 0}, {128, 32});
+      const Array right = sketch.matrix(bf16, 160, 32);
+      Var sums = zeros({128, 32}, f32);
+      for (const Tile row : steps(sketch.number(32 * rounds), 32)) {
+        const Tile block = right.load({row, 0}, {32, 32});
+        Tile scores = dot(left, block.transposed(), zeros({128, 32}, f32));
+        if (across_warps) scores = scores - max(scores, 0).unsqueeze(0);
+        sums = dot(scores.to(bf16), block, sums);
+      }
+      sketch.matrix(f32, 128, 32).store({0, 0}, sums);
+      check(sketch.finish());
+    }
+  }
+}
+
+TEST_P(Programs, DotsThatOverlapOtherWork) {
+  Sketch sketch;
+  const auto operand = [&] { return sketch.matrix(bf16, 64, 64).load({0, 0}, {64, 64}); };
+  const Tile zero = zeros({64, 64}, f32);
+  const Tile first = dot(operand(), operand(), zero);
+  const Tile second = dot(operand(), operand().transposed(), zero);
+  // Goes through shared memory, which the second dot is still reading.
+  Var mixed = first + first.transposed();
+  when(program_id(0) == 1, [&] { mixed = mixed * 2; });
+  sketch.matrix(f32, 128, 64).store({program_id(0) * 64, 0}, mixed - second);
+  check(sketch.finish({2}));
+}
+
+TEST_P(Programs, PowersOfTwoWithAndWithoutDenormals) {
+  Sketch sketch;
+  const Tile x = (arange(256) - sketch.number(160)).to(f32);
+  const Tile out = sketch.buffer(f32, 512) + arange(256);
+  store(out, exp2(x));
+  store(out + 256, where(x < -126, 0, exp2(x)));
+  Program program = sketch.finish();
+  program.arguments[1].ulps = 2;  // The bound that PTX gives.
+  check(program);
 }
 
 TEST_P(Programs, BlockCopies) {
