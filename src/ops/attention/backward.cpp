@@ -129,9 +129,8 @@ const Kernel kKeyGradients{"attention_key_gradients", key_gradients};
 const Kernel kQueryGradients{"attention_query_gradients", query_gradients};
 
 constexpr AttentionTiling kOnCpu{.queries = 64, .keys = 64};
-constexpr AttentionTiling kKeysOnGpu{
-    .queries = 32, .keys = 128, .flipped = true, .simt = true, .warps = 8};
-constexpr AttentionTiling kQueriesOnGpu{.queries = 128, .keys = 32, .simt = true, .warps = 8};
+constexpr AttentionTiling kKeysOnGpu{.queries = 64, .keys = 64, .flipped = true, .simt = true};
+constexpr AttentionTiling kQueriesOnGpu{.queries = 64, .keys = 64, .simt = true};
 
 }  // namespace
 
