@@ -32,6 +32,10 @@ def learned_mask(torch, q, k, v, mask):
     return torch.nn.functional.scaled_dot_product_attention(q, k, v, mask)
 
 
+def tangent(torch, q, k, v, direction):
+    return torch.func.jvp(lambda x: attend(is_causal=True)(torch, x, k, v), (q,), (direction,))
+
+
 SIZES = [(5, 5), (70, 150), (150, 70), (260, 260)]
 HALF_BLIND = [[True, False, True], [False, False, False]]
 
@@ -82,6 +86,7 @@ CASES = [
     case("learned-mask", learned_mask, *heads(5, 9), floats(2, 1, 5, 9)),
     case("twice", attend(is_causal=True), *heads(5, 9, batch=(2,)), order=2),
     case("twice-masked", attend(), *heads(2, 3, batch=(2,)), values(HALF_BLIND, "bool"), order=2),
+    case("forward-mode", tangent, *heads(5, 9, batch=(2,)), floats(2, 5, 16), order=0),
     case("drops-all", attend(dropout_p=1.0), *heads(5, 9)),
     case("no-queries", attend(), *heads(0, 9)),
     case("no-keys", attend(), *heads(5, 0)),

@@ -3,6 +3,7 @@
 #include "rushlight/ops/attention/flash.h"
 #include "rushlight/ops/creation/copy.h"
 #include "rushlight/ops/creation/ranges.h"
+#include "rushlight/ops/differentiable.h"
 #include "rushlight/ops/matmul/matmul.h"
 #include "rushlight/ops/normalization/rows.h"
 #include "rushlight/ops/normalization/softmax.h"
@@ -187,12 +188,10 @@ const Op<decltype(run_flash)> kFlash{
 
 Tensor attend_plain(const Attention& attention, double dropout_p) {
   const auto& [query, key, value, mask, causal, scale] = attention;
-  const auto needs_grad = [](const Tensor& tensor) {
-    return is_grad_enabled() && Recorder::needs(tensor);
-  };
-  if (dropout_p == 0 && !needs_grad(mask) && fits(attention)) {
+  if (dropout_p == 0 && !may_be_differentiated(mask) && fits(attention)) {
     return kFlash(query, key, value, mask, causal, scale,
-                  needs_grad(query) || needs_grad(key) || needs_grad(value))[0];
+                  may_be_differentiated(query) || may_be_differentiated(key) ||
+                      may_be_differentiated(value))[0];
   }
   check_mask(mask, {query.size(0), query.size(1), query.size(2), key.size(2)});
   Tensor weights = composed_weights(attention);

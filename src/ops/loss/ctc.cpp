@@ -7,6 +7,7 @@
 #include "rushlight/ops/creation/copy.h"
 #include "rushlight/ops/creation/factories.h"
 #include "rushlight/ops/creation/ranges.h"
+#include "rushlight/ops/differentiable.h"
 #include "rushlight/ops/indexing/indexing.h"
 #include "rushlight/ops/kernel.h"
 #include "rushlight/ops/loss/reduction.h"
@@ -181,7 +182,7 @@ Tensor with_lists(const Tensor& log_probs, const Tensor& targets, IntList input_
   const bool single = log_probs.dim() == 2;
   const Tensors results =
       kPaths(single ? unsqueeze(log_probs, 1) : log_probs, targets, input_lengths, target_lengths,
-             blank, zero_infinity, is_grad_enabled() && log_probs.requires_grad());
+             blank, zero_infinity, may_be_differentiated(log_probs));
   Tensor losses = results[0];
   if (zero_infinity) losses = where(eq(losses, ir::kInfinity), 0, losses);
   if (loss_reduction(reduction) == LossReduction::Mean)

@@ -1,5 +1,6 @@
 #include "rushlight/ops/creation/copy.h"
 #include "rushlight/ops/creation/factories.h"
+#include "rushlight/ops/differentiable.h"
 #include "rushlight/ops/indexing/indexing.h"
 #include "rushlight/ops/normalization/rows.h"
 #include "rushlight/ops/pooling/planes.h"
@@ -84,7 +85,7 @@ template <int kRank>
 Tensor pool(const Tensor& input, IntList size, IntList stride, IntList padding, IntList dilation,
             bool ceil_mode) {
   return kMaxPool(input, size, stride, padding, dilation, ceil_mode, kRank,
-                  is_grad_enabled() && input.requires_grad())[0];
+                  may_be_differentiated(input))[0];
 }
 
 template <int kRank>
