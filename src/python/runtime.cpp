@@ -46,6 +46,11 @@ void install(PyObject* module) {
           function("synchronize", "",
                    [](Device device) { runtime::backend(resolve(device)).synchronize(); }),
           function("chip", "", [](Device device) { return chip_of(device); }),
+          function("memory_bus", "",
+                   [](Device device) {
+                     const runtime::MemoryBus bus = runtime::discrete_memory(device).bus();
+                     return tuple_of(bus.clock_khz, bus.width_bits);
+                   }),
           function("free_memory", "",
                    [](Device device) { return runtime::discrete_memory(device).free_bytes(); }),
           function("empty_cache", "", [](Device device) { runtime::empty_cache(resolve(device)); }),

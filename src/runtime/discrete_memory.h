@@ -7,11 +7,17 @@
 
 namespace rushlight::runtime {
 
+struct MemoryBus {
+  int64_t clock_khz = 0;
+  int64_t width_bits = 0;
+};
+
 /// What a Backend also derives from if its memory is not the host's.
 class DiscreteMemory {
  public:
   virtual ~DiscreteMemory() = default;
 
+  virtual MemoryBus bus() const = 0;
   /// How many bytes `reserve` could still get, given what all processes hold.
   virtual int64_t free_bytes() = 0;
 

@@ -10,7 +10,10 @@ import pytest
 
 PROGRAM = Path(__file__).parent / "programs" / "observe_models.py"
 IN_DEPTH = ["gpt2", "llama", "bert"]
-ON_DEVICE = {"cpu": [*IN_DEPTH, "mistral", "mixtral", "bloom", "t5"], "cuda": IN_DEPTH}
+ON_DEVICE = {
+    "cpu": [*IN_DEPTH, "mistral", "mixtral", "bloom", "t5"],
+    "cuda": [*IN_DEPTH, "mixtral"],
+}
 
 
 def run(library, checkpoints, results, device):

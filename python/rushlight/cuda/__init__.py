@@ -95,6 +95,7 @@ def is_current_stream_capturing() -> bool:
 
 def get_device_properties(device: Any = None) -> SimpleNamespace:
     chip = _C.chip(cuda_device(device))
+    clock_khz, bus_bits = _C.memory_bus(cuda_device(device))
     major, minor = divmod(int("".join(filter(str.isdigit, chip["architecture"]))), 10)
     return SimpleNamespace(
         name=chip["name"],
@@ -102,6 +103,8 @@ def get_device_properties(device: Any = None) -> SimpleNamespace:
         minor=minor,
         total_memory=chip["memory_bytes"],
         multi_processor_count=chip["processors"],
+        memory_clock_rate=clock_khz,
+        memory_bus_width=bus_bits,
         warp_size=32,
     )
 

@@ -44,6 +44,8 @@ class Gpu final : public runtime::Backend, public runtime::DiscreteMemory {
  public:
   explicit Gpu(int device)
       : chip_(describe(device)),
+        bus_{attribute(Attribute::MemoryClockKhz, device),
+             attribute(Attribute::MemoryBusBits, device)},
         target_{architecture_of(device), chip_.near_bytes},
         context_(device),
         transfers_(context_) {}
@@ -66,6 +68,8 @@ class Gpu final : public runtime::Backend, public runtime::DiscreteMemory {
                               // with it.
     }
   }
+
+  runtime::MemoryBus bus() const override { return bus_; }
 
   int64_t free_bytes() override {
     size_t free = 0;
@@ -116,6 +120,7 @@ class Gpu final : public runtime::Backend, public runtime::DiscreteMemory {
 
  private:
   const runtime::Chip chip_;
+  const runtime::MemoryBus bus_;
   const compiler::simt::Target target_;
   Context context_;
   Transfers transfers_;

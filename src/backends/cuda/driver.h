@@ -17,6 +17,8 @@ inline constexpr Status kOutOfMemory = 2;
 
 enum class Attribute : int {  // NOLINT(performance-enum-size): the driver's ABI.
   Multiprocessors = 16,
+  MemoryClockKhz = 36,
+  MemoryBusBits = 37,
   SecondLevelCacheBytes = 38,
   CapabilityMajor = 75,
   CapabilityMinor = 76,

@@ -71,6 +71,9 @@ class Device final : public Simulator, public runtime::DiscreteMemory {
     std::free(memory);
   }
 
+  /// Nominal figures, for libraries that choose an algorithm by bandwidth.
+  runtime::MemoryBus bus() const override { return {.clock_khz = 2'000'000, .width_bits = 4096}; }
+
   int64_t free_bytes() override {
     const std::scoped_lock lock(mutex_);
     return std::max<int64_t>(chip_.memory_bytes - reserved_, 0);
