@@ -8,6 +8,8 @@
 namespace rushlight::compiler::cpu {
 namespace {
 
+/// The most rows, or vectors, of a register block. Each row needs a register for its address.
+constexpr int64_t kMostSide = 8;
 constexpr int64_t kLine = 64;
 constexpr int64_t kPrefetchDistance = 4 * kLine;
 
@@ -116,7 +118,7 @@ class OuterProduct : Multiplication {
       });
     }
     if (product_.b.scratch && width == block_.lanes && size % width == 0) return;
-    const int64_t tallest = std::min<int64_t>(product_.result.axes[0].size, 8);
+    const int64_t tallest = std::min(product_.result.axes[0].size, kMostSide);
     code_.loop({wide, product_.columns}, block_.lanes, [&](const Index& column) {
       for_row_blocks(
           code_, product_.rows, tallest, std::min<int64_t>(tallest / 2, 2),
@@ -193,11 +195,13 @@ class InnerProduct : Multiplication {
   void run() {
     const int64_t rows = product_.result.axes[0].size;
     const int64_t columns = product_.result.axes[1].size;
-    const int64_t width =
-        std::min({next_power_of_2(columns), lanes_, rows == 1 ? int64_t{8} : int64_t{4}});
+    // More columns share the summing of lanes, which matters for a single short row. Long rows
+    // stream from memory better when there are fewer at once.
+    const int64_t widest = rows == 1 && product_.a.axes[1].size <= 16 * lanes_ ? 8 : 4;
+    const int64_t width = std::min({next_power_of_2(columns), lanes_, widest});
     // The rows of a block stay in registers too, beside one vector of `b`.
     const int64_t tallest =
-        std::min({rows, (code_.target().vector_registers - 1) / (width + 1), int64_t{6}});
+        std::min({rows, (code_.target().vector_registers - 1) / (width + 1), kMostSide});
     code_.loop({0, product_.columns}, width, [&](const Index& column) {
       for_row_blocks(code_, product_.rows, tallest, floor_power_of_2(tallest - 1),
                      [&](const Index& row, int64_t height) { block(row, height, column, width); });
@@ -282,9 +286,9 @@ RegisterBlock::RegisterBlock(const Target& target, DType sum, int64_t tile_rows,
       vectors(target.vector_registers / 8) {
   const int64_t most = accumulators(target);
   // A short tile is done in one pass over `b`, as wide as the registers allow.
-  if (tile_rows <= most / 3) vectors = std::min(int64_t{8}, floor_power_of_2(most / tile_rows));
+  if (tile_rows <= most / 3) vectors = std::min(kMostSide, floor_power_of_2(most / tile_rows));
   vectors = std::min(vectors, floor_power_of_2(ceil_div(tile_columns, lanes)));
-  rows = std::min<int64_t>({tile_rows, most / vectors, 8});
+  rows = std::min({tile_rows, most / vectors, kMostSide});
 }
 
 void multiply_outer(Code& code, const Product& product) { OuterProduct(code, product).run(); }
