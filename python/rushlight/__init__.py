@@ -39,6 +39,11 @@ _DTYPE_ALIASES = {
     "long": "int64", "int": "int32", "short": "int16",
     "cfloat": "complex64", "cdouble": "complex128", "chalf": "complex32",
 }  # fmt: skip
+_FOREACH_BOTH_FORMS = """
+    abs acos add addcdiv addcmul asin atan ceil clamp_max clamp_min cos cosh div erf erfc exp expm1
+    floor frac lerp lgamma log log10 log1p log2 maximum minimum mul neg pow reciprocal round rsqrt
+    sigmoid sign sin sinh sqrt sub tan tanh trunc
+"""
 
 _tensor.complete_types()
 sys.meta_path.append(_unsupported.ImportOnlyFinder)
@@ -58,6 +63,8 @@ __getattr__, __dir__ = _lazy.lazy_attributes(
             is_tensor is_storage typename _assert _check _check_with _check_tensor_all
             _check_tensor_all_with
         """,
+        "_foreach": "_foreach_clone _foreach_copy_ _foreach_max _foreach_norm _foreach_zero_ "
+        + " ".join(f"_foreach_{op} _foreach_{op}_" for op in _FOREACH_BOTH_FORMS.split()),
         "_legacy_types": """
             BFloat16Tensor BoolTensor ByteTensor CharTensor DoubleTensor FloatTensor HalfTensor
             IntTensor LongTensor ShortTensor
@@ -74,6 +81,7 @@ __getattr__, __dir__ = _lazy.lazy_attributes(
         """,
         "_tensor_str": "set_printoptions",
         "amp": "autocast get_autocast_dtype is_autocast_enabled",
+        "amp.grad_scaler": "GradScaler",
         "autograd.grad_mode": "enable_grad inference_mode no_grad set_grad_enabled",
         "compiler": "compile",
         "func": "vmap",

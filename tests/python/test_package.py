@@ -62,7 +62,7 @@ def test_a_star_import_brings_the_lazy_names():
     [
         lambda: rushlight.jit.trace(abs, ()),
         lambda: rushlight.ao.quantization.QuantStub(),
-        lambda: rushlight.optim.lr_scheduler.LambdaLR(),
+        lambda: rushlight.optim.SparseAdam(),
         lambda: rushlight.distributed.init_process_group("gloo"),
         lambda: rushlight.autocast("cpu").__enter__(),
         lambda: rushlight.utils.data.DataLoader([], collate_fn=list, num_workers=2),

@@ -7,9 +7,8 @@ from functools import partial, wraps
 from typing import Any, Self
 
 from rushlight import _C
-from rushlight._unsupported import refuse, unsupported
-
-GradScaler = unsupported("amp.GradScaler")
+from rushlight._unsupported import refuse
+from rushlight.amp.grad_scaler import GradScaler as GradScaler
 
 
 def is_autocast_enabled(device_type: str = "cuda") -> bool:

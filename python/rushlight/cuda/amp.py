@@ -3,8 +3,9 @@
 from functools import partial
 
 from rushlight import _C, amp
+from rushlight.amp.grad_scaler import CudaGradScaler
 
-GradScaler = amp.GradScaler
+GradScaler = CudaGradScaler
 custom_fwd = partial(amp.custom_fwd, device_type="cuda")
 custom_bwd = partial(amp.custom_bwd, device_type="cuda")
 

@@ -1,5 +1,9 @@
 """The CPU, for code that treats all devices alike."""
 
+from rushlight._lazy import lazy_attributes
+
+__getattr__, __dir__ = lazy_attributes(__name__, "amp")
+
 
 def is_available() -> bool:
     return True

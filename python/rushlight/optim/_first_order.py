@@ -1,0 +1,179 @@
+"""What the optimisers share that update each parameter from its own gradient and state."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import rushlight
+from rushlight import Tensor, enable_grad, set_grad_enabled
+from rushlight._unsupported import refuse
+from rushlight.nn.parameter import Parameter
+from rushlight.optim.optimizer import Optimizer, ParamsT
+
+Options: TypeAlias = dict[str, Any]
+State: TypeAlias = dict[str, Any]
+Number: TypeAlias = float | Tensor
+
+_PLAIN_TYPES = (Parameter, Tensor)
+_NOT_NEGATIVE = """
+    lr eps weight_decay momentum momentum_decay lr_decay initial_accumulator_value
+""".split()
+
+
+def require(holds: Any, name: str, value: Any, expected: str) -> None:
+    if not holds:
+        raise ValueError(f"Invalid {name}: it must be {expected}, but is {value}")
+
+
+def options_from(arguments: dict[str, Any], names: str) -> Options:
+    """Those of a constructor's `arguments` that are `names`, in that order, and checked."""
+    options = {name: arguments[name] for name in names.split()}
+    if isinstance(options["lr"], Tensor):
+        require(options["lr"].numel() == 1, "lr", options["lr"], "a tensor of one element")
+    for name in _NOT_NEGATIVE:
+        if name in options and not isinstance(options[name], (tuple, list)):
+            require(options[name] >= 0, name, options[name], "at least 0")
+    for beta in options.get("betas", ()):
+        require(0 <= beta < 1, "betas", options["betas"], "at least 0 and below 1")
+    for other in ("differentiable", "foreach"):
+        if options.get("fused") and options[other]:
+            raise RuntimeError(f"fused and {other} cannot both be True")
+    return options
+
+
+def host_number(value: float) -> Tensor:
+    """A number for an optimiser's state, such as its step count."""
+    wide = rushlight.get_default_dtype() == rushlight.float64
+    dtype = rushlight.float64 if wide else rushlight.float32
+    return rushlight.full((), value, dtype=dtype, device="cpu")
+
+
+def add_product(target: Tensor, factor: Number, first: Tensor, second: Tensor) -> Tensor:
+    if isinstance(factor, Tensor):
+        return target.add_(factor * first * second)
+    return target.addcmul_(first, second, value=factor)
+
+
+def add_quotient(target: Tensor, factor: Number, first: Tensor, second: Tensor) -> Tensor:
+    if isinstance(factor, Tensor):
+        return target.add_(factor * first / second)
+    return target.addcdiv_(first, second, value=factor)
+
+
+def add_multiple(target: Tensor, factor: Number, other: Tensor) -> Tensor:
+    if isinstance(factor, Tensor):
+        return target.add_(factor * other)
+    return target.add_(other, alpha=factor)
+
+
+def track_square(mean_square: Tensor, sample: Tensor, kept: Number) -> Tensor:
+    """Moves a running mean towards the square of `sample`."""
+    return add_product(mean_square.mul_(kept), 1 - kept, sample, sample)
+
+
+def is_used(option: Number) -> bool:
+    """Whether a term with this weight affects the result or a gradient."""
+    return isinstance(option, Tensor) or option != 0
+
+
+def decayed(parameter: Tensor, grad: Tensor, options: Options) -> Tensor:
+    """The gradient to follow, after `weight_decay` has acted on it or on the parameter."""
+    decay = options["weight_decay"]
+    if not is_used(decay):
+        return grad
+    if options.get("decoupled_weight_decay"):
+        parameter.mul_(1 - options["lr"] * decay)
+        return grad
+    if isinstance(decay, Tensor):
+        return grad + decay * parameter.clone()
+    return grad.add(parameter, alpha=decay)
+
+
+def _plain(option: Any, differentiable: bool) -> Any:
+    """A tensor becomes a number, unless a gradient must reach it."""
+    if isinstance(option, Tensor) and option.numel() == 1:
+        return option.reshape(()) if differentiable and option.requires_grad else option.item()
+    if isinstance(option, tuple):
+        return tuple(_plain(item, differentiable) for item in option)
+    return option
+
+
+class FirstOrder(Optimizer):
+    """A subclass gives `_initial_state` and `_update`, and may give `_update_fused` too."""
+
+    def __init__(self, params: ParamsT, arguments: dict[str, Any], names: str) -> None:
+        super().__init__(params, options_from(arguments, names))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Older checkpoints lack some options, and count steps in plain numbers."""
+        super().__setstate__(state)
+        for group in self.param_groups:
+            for name, default in self.defaults.items():
+                group.setdefault(name, default)
+            for entry in (self.state.get(parameter, {}) for parameter in group["params"]):
+                for name in self._host_state:
+                    if not isinstance(entry.get(name), (Tensor, type(None))):
+                        entry[name] = host_number(entry[name])
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        loss = None
+        if closure is not None:
+            with enable_grad():
+                loss = closure()
+        differentiable = self.defaults.get("differentiable", False)
+        with set_grad_enabled(differentiable):
+            for group in self.param_groups:
+                self._step_group(group, differentiable)
+        return loss
+
+    def _step_group(self, group: Options, differentiable: bool) -> None:
+        options = {name: _plain(value, differentiable) for name, value in group.items()}
+        parameters = [parameter for parameter in group["params"] if parameter.grad is not None]
+        if any(parameter.dtype.is_complex for parameter in parameters):
+            refuse(f"{type(self).__name__} on complex parameters")
+        can_fuse = not differentiable and options.get("fused") is not False
+        if can_fuse and all(type(parameter) in _PLAIN_TYPES for parameter in parameters):
+            if self._update_fused(parameters, options):
+                return
+        update = self._update_recorded if differentiable else self._update
+        for parameter in parameters:
+            state = self._state_of(parameter, options)
+            grad = -parameter.grad if options.get("maximize") else parameter.grad
+            if "step" in state:
+                state["step"].add_(1)
+            update(parameter, grad, state, options)
+
+    def _state_of(self, parameter: Tensor, options: Options) -> State:
+        state = self.state[parameter]
+        if not state:
+            state.update(self._initial_state(parameter, options))
+        return state
+
+    def _update_recorded(
+        self, parameter: Tensor, grad: Tensor, state: State, options: Options
+    ) -> None:
+        """Works on copies, since the next step overwrites the state that autograd would save."""
+        copies = {k: v.clone() if isinstance(v, Tensor) else v for k, v in state.items()}
+        self._update(parameter, grad.clone(), copies, options)
+        for name, value in copies.items():
+            if isinstance(state.get(name), Tensor):
+                state[name].copy_(value)
+            else:
+                state[name] = None if value is None else value.clone()
+
+    @staticmethod
+    def _zeros(parameter: Tensor, *names: str) -> State:
+        """A step count and tensors like the parameter, all zero."""
+        return {"step": host_number(0)} | {name: rushlight.zeros_like(parameter) for name in names}
+
+    def _initial_state(self, parameter: Tensor, options: Options) -> State:
+        raise NotImplementedError
+
+    def _update(self, parameter: Tensor, grad: Tensor, state: State, options: Options) -> None:
+        """One step in ordinary ops. `maximize` has been applied, and the step has been counted."""
+        raise NotImplementedError
+
+    def _update_fused(self, parameters: list[Tensor], options: Options) -> bool:
+        """Takes the whole step for these parameters, or returns False."""
+        return False

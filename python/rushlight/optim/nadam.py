@@ -1,0 +1,59 @@
+"""NAdam (Dozat, 2016)."""
+
+from __future__ import annotations
+
+from rushlight import Tensor
+from rushlight.optim._first_order import (
+    FirstOrder,
+    Number,
+    Options,
+    State,
+    add_quotient,
+    decayed,
+    host_number,
+)
+from rushlight.optim.adam import bias_corrections, track_moments
+from rushlight.optim.optimizer import ParamsT
+
+
+class NAdam(FirstOrder):
+    """Adam with Nesterov momentum, which warms up at the pace of `momentum_decay`."""
+
+    _host_state = ("step", "mu_product")
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: Number = 2e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        momentum_decay: float = 4e-3,
+        decoupled_weight_decay: bool = False,
+        *,
+        foreach: bool | None = None,
+        maximize: bool = False,
+        capturable: bool = False,
+        differentiable: bool = False,
+    ) -> None:
+        names = """
+            lr betas eps weight_decay momentum_decay decoupled_weight_decay maximize foreach
+            capturable differentiable
+        """
+        super().__init__(params, locals(), names)
+
+    def _initial_state(self, parameter: Tensor, options: Options) -> State:
+        numbers = {"step": host_number(0), "mu_product": host_number(1)}
+        return numbers | self._zeros(parameter, "exp_avg", "exp_avg_sq")
+
+    def _update(self, parameter: Tensor, grad: Tensor, state: State, options: Options) -> None:
+        grad, step, rate = decayed(parameter, grad, options), state["step"].item(), options["lr"]
+        now, ahead = (
+            options["betas"][0] * (1 - 0.96 ** (count * options["momentum_decay"]) / 2)
+            for count in (step, step + 1)
+        )
+        product = state["mu_product"].mul_(now).item()
+        mean, mean_square = track_moments(grad, state, options)
+        spread = (mean_square / bias_corrections(state, options)[1]).sqrt() + options["eps"]
+        add_quotient(parameter, -rate * (1 - now) / (1 - product), grad, spread)
+        add_quotient(parameter, -rate * ahead / (1 - product * ahead), mean, spread)

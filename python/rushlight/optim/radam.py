@@ -1,0 +1,59 @@
+"""RAdam (Liu and others, 2019)."""
+
+from __future__ import annotations
+
+from rushlight import Tensor
+from rushlight.optim._first_order import (
+    FirstOrder,
+    Number,
+    Options,
+    State,
+    add_multiple,
+    add_quotient,
+    decayed,
+)
+from rushlight.optim.adam import bias_corrections, track_moments
+from rushlight.optim.optimizer import ParamsT
+
+# With fewer effective samples than this, the variance of the adaptive rate is not trusted.
+_ENOUGH_SAMPLES = 5
+
+
+class RAdam(FirstOrder):
+    """Adam that starts as plain momentum, and phases in the division as its estimate firms up."""
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: Number = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        decoupled_weight_decay: bool = False,
+        *,
+        foreach: bool | None = None,
+        maximize: bool = False,
+        capturable: bool = False,
+        differentiable: bool = False,
+    ) -> None:
+        names = """
+            lr betas eps weight_decay maximize foreach capturable decoupled_weight_decay
+            differentiable
+        """
+        super().__init__(params, locals(), names)
+
+    def _initial_state(self, parameter: Tensor, options: Options) -> State:
+        return self._zeros(parameter, "exp_avg", "exp_avg_sq")
+
+    def _update(self, parameter: Tensor, grad: Tensor, state: State, options: Options) -> None:
+        mean, mean_square = track_moments(decayed(parameter, grad, options), state, options)
+        first, second = bias_corrections(state, options)
+        step, beta2, rate = state["step"].item(), options["betas"][1], options["lr"] / first
+        limit = 2 / (1 - beta2) - 1
+        samples = limit - 2 * step * beta2**step / second
+        if samples <= _ENOUGH_SAMPLES:
+            add_multiple(parameter, -rate, mean)
+            return
+        trust = (samples - 4) * (samples - 2) * limit / ((limit - 4) * (limit - 2) * samples)
+        spread = mean_square.sqrt() + options["eps"]
+        add_quotient(parameter, -rate * (trust * second) ** 0.5, mean, spread)

@@ -1,0 +1,74 @@
+"""Stochastic gradient descent."""
+
+from __future__ import annotations
+
+import rushlight
+from rushlight import Tensor
+from rushlight._aten import aten
+from rushlight.optim._first_order import (
+    FirstOrder,
+    Number,
+    Options,
+    State,
+    add_multiple,
+    decayed,
+    is_used,
+)
+from rushlight.optim.optimizer import ParamsT
+
+
+class SGD(FirstOrder):
+    """Gradient descent, with classical or Nesterov momentum if asked."""
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: Number = 1e-3,
+        momentum: float = 0,
+        dampening: float = 0,
+        weight_decay: Number = 0,
+        nesterov: bool = False,
+        *,
+        maximize: bool = False,
+        foreach: bool | None = None,
+        differentiable: bool = False,
+        fused: bool | None = None,
+    ) -> None:
+        if nesterov and (momentum <= 0 or dampening != 0):
+            raise ValueError("Nesterov momentum needs a momentum above 0, and no dampening")
+        names = "lr momentum dampening weight_decay nesterov maximize foreach differentiable fused"
+        super().__init__(params, locals(), names)
+
+    def _state_of(self, parameter: Tensor, options: Options) -> State:
+        return self.state[parameter] if is_used(options["momentum"]) else {}
+
+    def _update(self, parameter: Tensor, grad: Tensor, state: State, options: Options) -> None:
+        direction, momentum = decayed(parameter, grad, options), options["momentum"]
+        if is_used(momentum):
+            if (velocity := state.get("momentum_buffer")) is None:
+                velocity = state["momentum_buffer"] = direction.clone()
+            else:
+                add_multiple(velocity.mul_(momentum), 1 - options["dampening"], direction)
+            direction = direction + momentum * velocity if options["nesterov"] else velocity
+        add_multiple(parameter, -options["lr"], direction)
+
+    def _update_fused(self, parameters: list[Tensor], options: Options) -> bool:
+        numbers = [options[name] for name in ("lr", "momentum", "dampening", "weight_decay")]
+        flags = bool(options["nesterov"]), bool(options["maximize"])
+
+        def run(chosen: list[Tensor], velocities: list[Tensor], first: bool = False) -> None:
+            aten._sgd_step(chosen, [p.grad for p in chosen], velocities, *numbers, *flags, first)
+
+        if options["momentum"] == 0:
+            run(parameters, [])
+            return True
+        known = [self.state[parameter].get("momentum_buffer") for parameter in parameters]
+        moving = [p for p, velocity in zip(parameters, known) if velocity is not None]
+        run(moving, [velocity for velocity in known if velocity is not None])
+        if len(moving) < len(parameters):
+            starting = [p for p, velocity in zip(parameters, known) if velocity is None]
+            fresh = [rushlight.empty_like(parameter) for parameter in starting]
+            run(starting, fresh, first=True)
+            for parameter, velocity in zip(starting, fresh):
+                self.state[parameter]["momentum_buffer"] = velocity
+        return True
