@@ -21,7 +21,7 @@ constexpr size_t kMostSlots = 512;
 constexpr size_t kHiddenSlots =
     (sizeof(simt::FaultParameters) + sizeof(GridParameters)) / sizeof(ir::Slot);
 
-/// What a cache entry holds before the cubin, whose alignment it keeps.
+/// What a cache entry holds before the code, whose alignment it keeps.
 struct alignas(16) Header {
   int64_t shared_bytes;
   int64_t unused = 0;
@@ -50,6 +50,15 @@ std::string assemble(const Driver& calls, const std::string& ptx, const std::str
   return result;
 }
 
+/// Only the driver's linker hands out machine code. But it calls a library for these instructions,
+/// and in a kernel with any call it runs `wgmma` one at a time. Such a kernel stays PTX, which the
+/// driver compiles as a whole when it is loaded, and keeps in a cache of its own.
+bool suffers_from_linking(std::string_view ptx) {
+  constexpr std::array kCalled{"div.rn.", "rcp.rn.", "sqrt.rn.", "rsqrt.approx.f64", "div.s64", "div.u64", "rem.s64", "rem.u64"};
+  const auto has = [&](std::string_view text) { return ptx.find(text) != std::string_view::npos; };
+  return has("wgmma.") && std::any_of(kCalled.begin(), kCalled.end(), has);
+}
+
 std::string compile(const Driver& calls, const ir::Function& function, const simt::Target& target) {
   const simt::Program program = simt::lower(function, target);
   if (debugging(Debug::Code)) debug_print(to_string(program));
@@ -57,7 +66,7 @@ std::string compile(const Driver& calls, const ir::Function& function, const sim
   if (debugging(Debug::Code)) debug_print(ptx);
   const Header header{program.shared_bytes};
   return std::string(reinterpret_cast<const char*>(&header), sizeof(header)) +
-         assemble(calls, ptx, function.name);
+         (suffers_from_linking(ptx) ? ptx : assemble(calls, ptx, function.name));
 }
 
 class Kernel final : public runtime::Executable {
