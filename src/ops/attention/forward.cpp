@@ -75,15 +75,9 @@ AttentionTiling choose_tiling(const Attention& attention) {
     return fit_tiling(attention, {.queries = 1, .keys = simt ? 128 : 32, .simt = simt});
   }
   if (simt) {
-    // Small blocks hide each other's waits, but with deep heads they overload the cache. A mask
-    // leaves too few registers for large ones.
-    const Tensor& query = attention.query;
-    const bool large = query.size(3) > 64 && query.size(2) > 64 && !attention.mask.defined();
-    const int32_t queries = large || !is_narrow_float(query.dtype()) ? 128 : 64;
-    return fit_tiling(attention, {.queries = queries,
-                                  .keys = large && is_narrow_float(query.dtype()) ? 128 : 64,
-                                  .simt = true,
-                                  .warps = 8});
+    // Two small blocks on a multiprocessor take turns on its tensor cores.
+    const int32_t queries = is_narrow_float(attention.query.dtype()) ? 64 : 128;
+    return fit_tiling(attention, {.queries = queries, .keys = 64, .simt = true, .warps = 8});
   }
   return fit_tiling(attention, {.queries = 64, .keys = 64});
 }
