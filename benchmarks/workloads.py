@@ -175,6 +175,34 @@ def prefill(model: Any) -> Call:
     return inference(lambda: model(prompt).logits)
 
 
+def gpt2_train() -> Call:
+    """Returns the first three losses, which agree only if the updates do."""
+    model, batch, losses = gpt2(F32).train(), tokens(4, 128), []
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
+
+    def step() -> Any:
+        with torch.autocast(DEVICE, torch.bfloat16, enabled=CUDA):
+            loss = model(batch, labels=batch).loss
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        losses.append(loss.detach())
+        return losses[:3]
+
+    return step
+
+
+def optimizer_step(name: str, **options: float) -> Call:
+    """Both libraries take their default path. Returns the weights after the first step."""
+    weights = [tensor(1024, 1024).requires_grad_() for _ in range(16)]
+    for weight in weights:
+        weight.grad = tensor(1024, 1024)
+    optimizer = getattr(torch.optim, name)(weights, **options)
+    optimizer.step()
+    first = weights[0].detach().clone()
+    return lambda: optimizer.step() or first
+
+
 def catalogue() -> dict[str, Workload]:
     usual = partial(Workload, tolerance=TOLERANCE[USUAL])
     found = {
@@ -239,10 +267,13 @@ def catalogue() -> dict[str, Workload]:
     heads = (8, 16, 2048, 128) if CUDA else (1, 12, 1024, 64)
     transformer = partial(Workload, tolerance=5e-2 if CUDA else 1e-4)
     found |= {
+        "optimizer.adamw": Workload(partial(optimizer_step, "AdamW")),
+        "optimizer.sgd": Workload(partial(optimizer_step, "SGD", momentum=0.9)),
         "attention.forward": usual(partial(attention, heads, backward=False)),
         "attention.backward": usual(partial(attention, heads, backward=True)),
         "model.gpt2-decode": transformer(lambda: decode(gpt2(USUAL))),
         "model.gpt2-prefill": transformer(lambda: prefill(gpt2(USUAL))),
+        "model.gpt2-train": transformer(gpt2_train, tolerance=1e-2 if CUDA else 1e-3),
         "model.llama-decode": transformer(lambda: decode(llama()), tolerance=5e-2),
     }
     if CUDA:
