@@ -80,8 +80,15 @@ __getattr__, __dir__ = _lazy.lazy_attributes(
             are_deterministic_algorithms_enabled
         """,
         "_tensor_str": "set_printoptions",
-        "amp": "autocast get_autocast_dtype is_autocast_enabled",
         "amp.grad_scaler": "GradScaler",
+        "amp.autocast_mode": """
+            autocast clear_autocast_cache get_autocast_cpu_dtype get_autocast_dtype
+            get_autocast_gpu_dtype is_autocast_cpu_enabled is_autocast_enabled set_autocast_dtype
+            set_autocast_enabled
+        """,
+        "autograd.anomaly_mode": """
+            is_anomaly_check_nan_enabled is_anomaly_enabled set_anomaly_enabled
+        """,
         "autograd.grad_mode": "enable_grad inference_mode no_grad set_grad_enabled",
         "compiler": "compile",
         "func": "vmap",

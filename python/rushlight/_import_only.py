@@ -20,7 +20,6 @@ _NAMES = {
     "_higher_order_ops.associative_scan": "associative_scan",
     "_subclasses": "FakeTensor FakeTensorMode",
     "ao.quantization": "DeQuantStub QuantStub",
-    "autograd.graph": "save_on_cpu saved_tensors_hooks",
     "cuda.graphs": "CUDAGraph graph graph_pool_handle",
     "cuda.streams": "Event Stream StreamContext current_stream default_stream stream",
     "distributed.algorithms.join": "Join",
@@ -42,8 +41,6 @@ _NAMES = {
     "nn.modules.instancenorm": "InstanceNorm1d InstanceNorm2d InstanceNorm3d",
     "nn.parallel": "DataParallel DistributedDataParallel",
     "onnx.symbolic_opset11": "unsqueeze",
-    "profiler": "ProfilerActivity profile record_function schedule",
-    "utils.checkpoint": "checkpoint checkpoint_sequential",
     "utils.data.distributed": "DistributedSampler",
     "utils.model_zoo": "load_url tqdm",
 }

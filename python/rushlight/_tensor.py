@@ -93,6 +93,30 @@ class TensorMethods(_Tensor):
 
             backward(self, gradient, retain_graph, create_graph, inputs=inputs)
 
+    @classmethod
+    def __torch_dispatch__(
+        cls, func: Any, types: Sequence[type], args: Any = (), kwargs: Any = None
+    ) -> Any:
+        """What a subclass calls through `super()` to run the op's kernel."""
+        from rushlight.utils._python_dispatch import no_dispatch
+
+        with no_dispatch():
+            return func(*args, **(kwargs or {}))
+
+    def register_post_accumulate_grad_hook(self, hook: Callable[[Tensor], Any]) -> Any:
+        """`hook` gets this leaf each time that its `grad` has been updated."""
+        from weakref import ref
+
+        if not self.requires_grad or not self.is_leaf:
+            raise RuntimeError("a post-accumulate hook needs a leaf that requires grad")
+        leaf = ref(self)  # The tensor owns its accumulator, which must not own it in turn.
+
+        def run(outgoing: object, incoming: object) -> None:
+            if (tensor := leaf()) is not None and hook(tensor) is not None:
+                raise RuntimeError("a post-accumulate hook must return None")
+
+        return _C.gradient_edge(self)[0].register_hook(run)
+
     def norm(
         self,
         p: float | str | None = "fro",
@@ -231,6 +255,13 @@ class TensorMethods(_Tensor):
         return rebuild, args
 
 
+def _context_attribute(node: Any, name: str) -> Any:
+    """The `grad_fn` of an `autograd.Function` shows the attributes of its context."""
+    if "ctx" not in node.metadata:
+        raise AttributeError(f"'{node.name()}' object has no attribute '{name}'")
+    return getattr(node.metadata["ctx"], name)
+
+
 def complete_types() -> None:
     """Gives the extension's types their Python methods."""
     for kind, methods in [
@@ -241,5 +272,6 @@ def complete_types() -> None:
         for name, member in vars(methods).items():
             if name not in ("__module__", "__doc__", "__dict__", "__weakref__"):
                 setattr(kind, name, member)
+    _C.Node.__getattr__ = _context_attribute
     for name, dtype in _CASTS.items():
         setattr(Tensor, name, _cast_to(_C.dtypes[dtype]))

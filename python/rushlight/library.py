@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import ast
+import inspect
+import re
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
@@ -14,9 +17,15 @@ from rushlight.utils._pytree import tree_leaves
 Kernel = Callable[..., Any]
 DeviceTypes = str | Iterable[str] | None
 
-Library = unsupported("library.Library")
-define = unsupported("library.define")
-impl = unsupported("library.impl")
+# What a dispatch key means: the device that a kernel serves, None for any, or that autograd looks
+# inside it.
+_COMPOSITE = "composite"
+_KEYS = {
+    "CPU": "cpu", "CUDA": "cuda", "Meta": "meta", "cpu": "cpu", "cuda": "cuda", "meta": "meta",
+    "CompositeExplicitAutograd": None, "default": None,
+    "": _COMPOSITE, "CompositeImplicitAutograd": _COMPOSITE, "Autograd": _COMPOSITE,
+}  # fmt: skip
+
 opcheck = unsupported("library.opcheck")
 triton_op = unsupported("library.triton_op")
 
@@ -46,10 +55,8 @@ class _Recorded(Function):
 class CustomOpDef:
     """An operator with a kernel for each kind of device. Autograd does not look inside it."""
 
-    def __init__(self, name: str, prototype: Kernel) -> None:
-        from inspect import signature
-
-        self._qualname, self._signature = name, signature(prototype)
+    def __init__(self, name: str, signature: inspect.Signature) -> None:
+        self._qualname, self._signature = name, signature
         self._kernels: dict[str | None, Kernel] = {}
         self._backward: Kernel | None = None
         self._setup_context: Kernel | None = None
@@ -89,6 +96,8 @@ class CustomOpDef:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         bound = self._signature.bind(*args, **kwargs)
         bound.apply_defaults()
+        if _COMPOSITE in self._kernels and self._backward is None:
+            return self._kernels[_COMPOSITE](*bound.args, **bound.kwargs)
         inputs = tree_leaves((bound.args, bound.kwargs)) if is_grad_enabled() else []
         tracked = [x for x in inputs if isinstance(x, Tensor) and x.requires_grad]
         if not tracked:
@@ -121,6 +130,13 @@ def _existing(op: str | CustomOpDef) -> CustomOpDef:
     return found
 
 
+def _add(name: str, signature: inspect.Signature) -> CustomOpDef:
+    _find(name)  # Refuses the name of a built-in operator.
+    namespace, short_name = _split(name)
+    operator = _ops.registry.setdefault(namespace, {})[short_name] = CustomOpDef(name, signature)
+    return operator
+
+
 def custom_op(
     name: str,
     fn: Kernel | None = None,
@@ -134,12 +150,73 @@ def custom_op(
     """Defines an operator with the signature of `fn`. Without `fn` it is a decorator."""
     if fn is None:
         return partial(custom_op, name, mutates_args=mutates_args, device_types=device_types)
-    _find(name)
-    namespace, short_name = _split(name)
-    operator = CustomOpDef(name, fn)
+    operator = _add(name, inspect.signature(fn))
     operator.register_kernel(device_types, fn)
-    _ops.registry.setdefault(namespace, {})[short_name] = operator
     return operator
+
+
+def _signature_of(schema: str) -> inspect.Signature:
+    """From text such as "(Tensor x, *, float scale=2.0) -> Tensor"."""
+    if not (match := re.fullmatch(r"\s*\((.*?)\)\s*->.+", schema, re.DOTALL)):
+        raise ValueError(f"expected a schema such as '(Tensor x) -> Tensor', but got {schema!r}")
+    parameters = []
+    kind: Any = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    for item in filter(None, map(str.strip, re.split(r",(?![^\[]*\])", match[1]))):
+        if item == "*":
+            kind = inspect.Parameter.KEYWORD_ONLY
+            continue
+        declared, _, default = item.partition("=")
+        value = ast.literal_eval(default.strip()) if default else inspect.Parameter.empty
+        parameters.append(inspect.Parameter(declared.split()[-1], kind, default=value))
+    return inspect.Signature(parameters)
+
+
+def define(qualname: str, schema: str, *, lib: Library | None = None, tags: object = ()) -> None:
+    """Declares an operator. Give it kernels with `impl`."""
+    if _find(qualname) is not None:
+        raise RuntimeError(f"the operator {qualname} is already defined")
+    _add(qualname, _signature_of(schema))
+
+
+def impl(
+    qualname: str,
+    types: str | Iterable[str],
+    func: Kernel | None = None,
+    *,
+    lib: Library | None = None,
+) -> Any:
+    """Registers `func` for device types or dispatch keys. Without `func` it is a decorator."""
+    if func is None:
+        return partial(impl, qualname, types)
+    for key in [types] if isinstance(types, str) else types:
+        if key not in _KEYS:
+            refuse(f"the dispatch key {key!r}")
+        _existing(qualname).register_kernel(_KEYS[key], func)
+    return func
+
+
+class Library:
+    """`define` and `impl` for the operators of one namespace."""
+
+    def __init__(self, ns: str, kind: str, dispatch_key: str = "") -> None:
+        if kind not in ("DEF", "IMPL", "FRAGMENT"):
+            raise ValueError(f"kind must be 'DEF', 'IMPL' or 'FRAGMENT', but is {kind!r}")
+        self.ns, self.kind, self.dispatch_key = ns, kind, dispatch_key
+
+    def _qualified(self, name: str | CustomOpDef) -> str:
+        if isinstance(name, CustomOpDef):
+            return name._qualname
+        return name if "::" in name else f"{self.ns}::{name}"
+
+    def define(self, schema: str, alias_analysis: str = "", *, tags: object = ()) -> str:
+        name, bracket, rest = schema.partition("(")
+        if "." in name:
+            refuse(f"the named overload {name} of a custom operator")
+        define(self._qualified(name), bracket + rest)
+        return name
+
+    def impl(self, op_name: str | CustomOpDef, fn: Kernel, dispatch_key: str = "") -> None:
+        impl(self._qualified(op_name), dispatch_key or self.dispatch_key, fn)
 
 
 def register_kernel(

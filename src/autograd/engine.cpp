@@ -6,8 +6,10 @@
 
 #include "rushlight/autograd/forward.h"
 #include "rushlight/autograd/history.h"
+#include "rushlight/base/scoped_value.h"
 #include "rushlight/tensor/batch.h"
 #include "rushlight/tensor/handles.h"
+#include "rushlight/tensor/profiler.h"
 
 namespace rushlight::autograd {
 namespace {
@@ -48,6 +50,22 @@ Tensors apply_node(Node& node, const Gradients& gradients, TensorList incoming) 
     if (gradient.defined()) gradient = gradient.detached();
   }
   return outgoing;
+}
+
+/// `apply_node`, as the profiler and the watcher see it.
+Tensors apply_observed(Node& node, const Gradients& gradients, TensorList incoming) {
+  std::optional<ProfiledRange> range;
+  if (is_profiling()) range.emplace(node.name());
+  Watcher* watching = watcher().load(std::memory_order_relaxed);
+  if (watching == nullptr) return apply_node(node, gradients, incoming);
+  try {
+    Tensors outgoing = apply_node(node, gradients, incoming);
+    watching->applied(node, outgoing);
+    return outgoing;
+  } catch (const std::exception&) {
+    watching->failed(node);
+    throw;
+  }
 }
 
 /// Gives `gradient` the shape, dtype and device of the result that it belongs to.
@@ -107,6 +125,11 @@ class Pass {
       if (options_.poll != nullptr) options_.poll();
     }
     return options_.accumulate ? Tensors() : std::move(captured_);
+  }
+
+  bool reaches(const Node& node) const {
+    const auto found = tasks_.find(&node);
+    return found != tasks_.end() && found->second.discovered && found->second.wanted();
   }
 
  private:
@@ -196,15 +219,17 @@ class Pass {
       run_hooks(node.outputs[index].hooks, seen);
       gradient = seen[0];
     }
-    bool collected = options_.inputs.empty() || !is_accumulator(node);
     for (const Capture& capture : own.captures) {
-      if (capture.output != index) continue;
-      collected = true;
-      if (!options_.accumulate) captured_[capture.input] = gradient;
+      if (capture.output == index && !options_.accumulate) captured_[capture.input] = gradient;
     }
-    const Tensor receiver(Ref<TensorImpl>::share(node.outputs[index].receiver));
-    if (options_.accumulate && collected && receiver.defined() && receiver.requires_grad()) {
-      accumulate_grad(receiver, is_accumulator(node) ? std::move(gradient) : gradient);
+    if (!is_accumulator(node)) collect(node.outputs[index], gradient);
+  }
+
+  void collect(const Output& output, Tensor gradient) const {
+    const Tensor receiver(Ref<TensorImpl>::share(output.receiver));
+    if (options_.accumulate && gradient.defined() && receiver.defined() &&
+        receiver.requires_grad()) {
+      accumulate_grad(receiver, std::move(gradient));
     }
   }
 
@@ -215,13 +240,19 @@ class Pass {
       if (incoming[i].defined()) observe(node, own, i, incoming[i]);
       any |= incoming[i].defined();
     }
-    if (!own.applies && !(is_accumulator(node) && options_.accumulate)) return;
+    if (is_accumulator(node) && options_.accumulate && any) {
+      run_hooks(node.pre_hooks, incoming);
+      collect(node.outputs[0], node.post_hooks.empty() ? std::move(incoming[0]) : incoming[0]);
+      Tensors outgoing;
+      run_hooks(node.post_hooks, outgoing, incoming);
+    }
+    if (!own.applies || is_accumulator(node)) return;
 
     SmallVector<bool, 8> wanted;
     for (const Edge& edge : node.edges) wanted.push_back(edge.node && task(edge).wanted());
     run_hooks(node.pre_hooks, incoming);
     Tensors outgoing =
-        any ? apply_node(node, {node, incoming, wanted}, incoming) : Tensors(node.edges.size());
+        any ? apply_observed(node, {node, incoming, wanted}, incoming) : Tensors(node.edges.size());
     if (!options_.retain_graph) node.release_saved();
     for (size_t i = 0; i < outgoing.size(); ++i) {
       const Edge& edge = node.edges[i];
@@ -236,10 +267,12 @@ class Pass {
   }
 
   const BackwardOptions& options_;
-  std::unordered_map<Node*, Task> tasks_;
+  std::unordered_map<const Node*, Task> tasks_;
   std::priority_queue<Node*, std::vector<Node*>, RunsLater> ready_;
   Tensors captured_;
 };
+
+thread_local const Pass* current_pass = nullptr;
 
 }  // namespace
 
@@ -255,7 +288,13 @@ Tensors backward(TensorList roots, TensorList seeds, const BackwardOptions& opti
     checked.push_back(checked_seed(roots[i], seeds[i], i));
     edges.push_back(gradient_edge(roots[i]));
   }
-  return Pass(options).run(edges, std::move(checked));
+  Pass pass(options);
+  const ScopedValue<const Pass*> innermost(current_pass, &pass);
+  return pass.run(edges, std::move(checked));
+}
+
+bool will_execute(const Node& node) {
+  return current_pass != nullptr && current_pass->reaches(node);
 }
 
 }  // namespace rushlight::autograd

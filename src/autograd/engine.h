@@ -20,4 +20,7 @@ struct BackwardOptions {
 /// inputs, undefined for one that the roots do not depend on.
 Tensors backward(TensorList roots, TensorList seeds, const BackwardOptions& options = {});
 
+/// Whether the innermost backward pass of this thread sends a gradient to `node`.
+bool will_execute(const Node& node);
+
 }  // namespace rushlight::autograd

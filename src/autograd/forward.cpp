@@ -98,7 +98,10 @@ Tensors push_forward(TensorList results, TensorList inputs, TensorList tangents)
   Tensors seeds;
   for (const Tensor& result : results) {
     const Suppressing constant(bit(Layer::Forward));
-    seeds.push_back(new_leaf(handles::zeros_like(result)));
+    // Any value would do, but a formula may treat a gradient of 0 as a special case.
+    const Tensor seed = handles::zeros_like(result);
+    handles::fill_(seed, 1);
+    seeds.push_back(new_leaf(seed));
   }
   BackwardOptions options{
       .retain_graph = true, .create_graph = true, .inputs = inputs, .accumulate = false};

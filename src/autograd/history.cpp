@@ -202,6 +202,9 @@ void set_requires_grad(const Tensor& tensor, bool required) {
     fail("only Tensors of floating point dtype can require gradients, but this one is {}",
          tensor.dtype());
   }
+  if (required && tensor.impl()->inference && !thread_state().inference_mode) {
+    fail("an inference tensor cannot start requiring grad outside inference mode; clone it first");
+  }
   tensor.impl()->layers ^= bit(Layer::Autograd);
   tensor.impl()->base = {};  // A leaf is the root of its own views.
   tensor.impl()->severed = false;
@@ -236,6 +239,10 @@ void accumulate_grad(const Tensor& tensor, Tensor gradient) {
     } else {
       handles::add_(sum, gradient);
     }
+    return;
+  }
+  if ((gradient.layers() & bit(Layer::Subclass)) != 0) {
+    own.grad = handles::clone(gradient);
     return;
   }
   // A grad has its tensor's layout, and memory of its own.

@@ -30,6 +30,15 @@ Edge Node::add_output(const Tensor& result) {
   return {Ref<Node>::share(this), static_cast<uint32_t>(outputs.size() - 1)};
 }
 
+void Node::announce() {
+  if (Watcher* watching = watcher().load(std::memory_order_relaxed)) watching->made(*this);
+}
+
+std::atomic<Watcher*>& watcher() {
+  static std::atomic<Watcher*> current = nullptr;
+  return current;
+}
+
 void Node::destroy() const {
   // Deleting a node releases the ones before it. Queueing those keeps a long chain off the stack.
   using Queue = SmallVector<const Node*, 8>;

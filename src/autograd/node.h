@@ -73,16 +73,34 @@ class Node : public Shared {
 
   /// Describes the next result, and returns the edge that leads to it.
   Edge add_output(const Tensor& result);
+  /// Shows the finished node to the Watcher, if there is one.
+  void announce();
 
   SmallVector<Edge, 3> edges;
   SmallVector<Output, 1> outputs;
   Hooks pre_hooks;
   Hooks post_hooks;
+  /// Whatever an embedding interpreter attaches.
+  Ref<Shared> annotations;
   /// Of the nodes that are ready, the one with the highest number runs first.
   uint64_t sequence;
 
  private:
   void destroy() const final;
 };
+
+/// Sees every node of every thread, for anomaly detection.
+class Watcher {
+ public:
+  virtual ~Watcher() = default;
+  virtual void made(Node& node) = 0;
+  /// May raise, to stop the backward pass.
+  virtual void applied(Node& node, TensorList gradients) = 0;
+  /// Called while the exception of `apply` or `applied` is in flight.
+  virtual void failed(Node& node) = 0;
+};
+
+/// Null unless one is watching. It must live for good.
+std::atomic<Watcher*>& watcher();
 
 }  // namespace rushlight::autograd

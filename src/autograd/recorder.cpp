@@ -7,18 +7,9 @@
 #include "rushlight/tensor/handles.h"
 
 namespace rushlight::autograd {
-namespace {
-
-/// The storage that the in-place op in progress is about to overwrite.
-thread_local const Storage* doomed_storage = nullptr;
-/// How many tensors this thread has saved, which tells whether a derivative saved any.
-thread_local uint64_t saved_count = 0;
-
-}  // namespace
-
 class OpNode final : public Node {
  public:
-  explicit OpNode(const Operator& op) : op_(op), saved_before(saved_count) {}
+  explicit OpNode(const Operator& op) : op_(op), saved_before(Saved::count()) {}
 
   /// "native_layer_norm" gives "NativeLayerNormBackward0".
   std::string name() const override {
@@ -68,49 +59,20 @@ class OpNode final : public Node {
   bool saves_tensors = false;
 };
 
-Saved::Saved(Tensor input) : tensor_(std::move(input)) {
-  if (!tensor_.defined()) return;
-  if (tensor_.storage().get() == doomed_storage) {
-    const ScopedValue<const Storage*> copying(doomed_storage, nullptr);
-    const GradMode recording(true);
-    tensor_ = handles::clone(tensor_);
-  }
-  version_ = tensor_.version();
-  ++saved_count;
-}
-
-Saved::Saved(const Tensor& result, Node& node, uint32_t index)
-    : tensor_(result.detached()), producer_(&node), index_(index), version_(result.version()) {
-  ++saved_count;
-}
-
-Tensor Saved::operator*() const {
-  if (!tensor_.defined()) return {};
-  if (tensor_.version() != version_) {
-    fail(
-        "one of the variables needed for gradient computation has been modified by an inplace "
-        "operation: the {} tensor of shape {} is at version {}; expected version {} instead.",
-        tensor_.dtype(), tensor_.sizes(), tensor_.version(), version_);
-  }
-  if (producer_ == nullptr || !is_grad_enabled() || category(tensor_.dtype()) < Category::Float) {
-    return tensor_;
-  }
-  Tensor result = tensor_.detached();
-  set_history(result, {Ref<Node>::share(producer_), index_});
-  return result;
-}
-
 Recorder::Recorder(const Call& call, Tensors& results)
     : call_(call), results_(results), node_(make_ref<OpNode>(call.op)) {
   for (Tensor& result : results_) {
     if (!result.defined()) continue;
+    // What `__torch_dispatch__` returns has a Python object, whose type must not be lost.
+    const uint32_t owners = result.impl()->wrapper != nullptr && !result.requires_grad() ? 2 : 1;
     if (call.op.schema().is_view) {
       const Tensor& source = call.arguments[0].tensor();
-      if (result.impl()->references > 1) result = result.detached();
+      if (result.impl()->references > owners) result = result.detached();
       result.impl()->severed = false;  // Grad mode was off only while the kernel ran.
       result.impl()->base =
           source.impl()->base ? source.impl()->base : Ref<TensorImpl>::share(source.impl());
-    } else if (result.impl()->references > 1 || result.impl()->base || result.impl()->severed) {
+    } else if (result.impl()->references > owners || result.impl()->base ||
+               result.impl()->severed) {
       // What the kernel made it from has no history, so it must not count as a base.
       result = result.detached();
     }
@@ -158,11 +120,12 @@ void Recorder::finish() {
     });
   }
   if (node_->rules.empty()) return;
-  node_->saves_tensors = saved_count != node_->saved_before;
+  node_->saves_tensors = Saved::count() != node_->saved_before;
   for (size_t i = 0; i < results_.size(); ++i) {
     Edge edge = node_->add_output(results_[i]);
     if (is_differentiable(i)) set_history(results_[i], std::move(edge));
   }
+  node_->announce();
 }
 
 namespace {
@@ -198,7 +161,8 @@ void record_in_place(const Call& call) {
   }
   Tensor result;
   {
-    const ScopedValue<const Storage*> saving_copies(doomed_storage, target.storage().get());
+    const ScopedValue<const Storage*> saving_copies(Saved::doomed_storage(),
+                                                    target.storage().get());
     result = record(functional).as<Tensor>();
   }
   check_result_fits(call.op.name(), result.sizes(), result.dtype(), target);

@@ -1,27 +1,9 @@
 #pragma once
 
-#include "rushlight/autograd/node.h"
+#include "rushlight/autograd/saved.h"
 #include "rushlight/tensor/operator.h"
 
 namespace rushlight::autograd {
-
-/// A tensor kept for the backward pass.
-class Saved {
- public:
-  Saved() = default;
-  explicit Saved(Tensor input);
-  /// For result `index` of `node`, which will own this and so must not be kept alive by it.
-  Saved(const Tensor& result, Node& node, uint32_t index);
-
-  /// Undefined if that is what was saved. Raises if the tensor was changed in place since.
-  Tensor operator*() const;
-
- private:
-  Tensor tensor_;
-  Node* producer_ = nullptr;
-  uint32_t index_ = 0;
-  uint32_t version_ = 0;
-};
 
 class OpNode;
 

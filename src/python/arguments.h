@@ -70,5 +70,6 @@ std::optional<Scalar> as_number(PyObject* object);
 
 /// Null for an object that is no generator.
 Generator* as_generator(PyObject* object);
+Object wrap_generator(Generator& generator);
 
 }  // namespace rushlight::python

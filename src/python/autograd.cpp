@@ -4,6 +4,8 @@
 
 #include "rushlight/autograd/engine.h"
 #include "rushlight/autograd/history.h"
+#include "rushlight/autograd/saved.h"
+#include "rushlight/base/scoped_value.h"
 
 namespace rushlight::python {
 namespace {
@@ -15,6 +17,11 @@ using Self = const Tensor&;
 PyTypeObject* node_type;
 /// A subclass for each name of a node, since programs print and test the type of a `grad_fn`.
 PyObject* node_subclasses;
+
+/// The dict behind `grad_fn.metadata`.
+struct Metadata final : Shared {
+  Object dict = Object::own(PyDict_New());
+};
 
 Object wrap_node(Ref<Node> node) {
   if (!node) return none();
@@ -36,6 +43,43 @@ Object next_functions(const Node& node) {
   }
   return Object::own(PyList_AsTuple(list.get()));
 }
+
+/// Hands nodes to the functions of `autograd.anomaly_mode`.
+class AnomalyWatcher final : public autograd::Watcher {
+  static Object function(const char* name) {
+    return import("rushlight.autograd.anomaly_mode").attribute(name);
+  }
+  static Object wrapped(Node& node) { return wrap_node(Ref<Node>::share(&node)); }
+
+  void made(Node& node) override { function("_remember_origin")(wrapped(node)); }
+  void applied(Node& node, TensorList gradients) override {
+    function("_check_gradients")(wrapped(node), to_python(gradients));
+  }
+  void failed(Node& node) override { function("_report_origin")(wrapped(node)); }
+};
+
+class PythonSavedHooks final : public autograd::SavedHooks {
+ public:
+  PythonSavedHooks(PyObject* pack, PyObject* unpack)
+      : pack_(Object::borrow(pack)), unpack_(Object::borrow(unpack)) {}
+
+  Ref<Packed> pack(const Tensor& tensor) override {
+    return make_ref<PythonPacked>(pack_(to_python(tensor)), unpack_);
+  }
+
+ private:
+  struct PythonPacked final : Packed {
+    PythonPacked(Object value, Object function)
+        : value(std::move(value)), function(std::move(function)) {}
+    Tensor unpack() const override { return cast<Tensor>(function(value).get()); }
+
+    Object value;
+    Object function;
+  };
+
+  Object pack_;
+  Object unpack_;
+};
 
 class PythonHook final : public autograd::Hook {
  public:
@@ -112,6 +156,7 @@ void add_graph_types(PyObject* module) {
       {
           property("next_functions",
                    [](PyObject* self) { return next_functions(*NodeObject::of(self)); }),
+          property("metadata", [](PyObject* self) { return metadata_of(*NodeObject::of(self)); }),
           property("variable",
                    [](PyObject* self) { return accumulated_leaf(*NodeObject::of(self)); }),
       });
@@ -168,6 +213,7 @@ void add_tensor_members() {
                            autograd::set_requires_grad(self, required.value_or(true));
                            return self;
                          }),
+                  method("is_inference", "", [](Self self) { return self.impl()->inference; }),
                   method("retain_grad", "", [](Self self) { autograd::retain_grad(self); }),
                   method("detach_", "",
                          [](Self self) {
@@ -183,6 +229,20 @@ void add_tensor_members() {
               });
 }
 
+/// What Python code that runs inside a backward pass may ask of it.
+struct PassState {
+  int64_t number;
+  bool accumulates_all;
+  Object callbacks = Object::own(PyList_New(0));
+};
+
+thread_local PassState* current_pass = nullptr;
+
+PassState& running_pass() {
+  if (current_pass == nullptr) fail("this can be called only during a backward pass");
+  return *current_pass;
+}
+
 Object run_backward(const Tensors& roots, const Tensors& seeds, bool retain_graph,
                     bool create_graph, const Tensors& inputs, bool accumulate) {
   require_defined(roots);
@@ -192,15 +252,37 @@ Object run_backward(const Tensors& roots, const Tensors& seeds, bool retain_grap
   struct Leave {
     ~Leave() { Py_LeaveRecursiveCall(); }
   } const leave;
+  static int64_t passes = 0;
+  PassState pass{++passes, accumulate && inputs.empty()};
+  const ScopedValue innermost(current_pass, &pass);
   const Tensors gradients = autograd::backward(
       roots, seeds,
       {retain_graph, create_graph, inputs, accumulate, [] { checked(PyErr_CheckSignals()); }});
+  for (Py_ssize_t i = 0; i < PyList_GET_SIZE(pass.callbacks.get()); ++i) {
+    Object::borrow(PyList_GET_ITEM(pass.callbacks.get(), i))();
+  }
   return to_python(gradients.list());
+}
+
+/// Lets Python keep a tensor as a derivative would.
+void add_saved_tensor_type(PyObject* module) {
+  using SavedObject = Instance<autograd::Saved>;
+  PyType_Slot slots[] = {constructor("SavedTensor", "",
+                                     [](PyObject* type, Self tensor) {
+                                       return SavedObject::make(
+                                           reinterpret_cast<PyTypeObject*>(type),
+                                           autograd::Saved(tensor));
+                                     }),
+                         slot(Py_tp_dealloc, SavedObject::destroy),
+                         {}};
+  add_methods(add_type(module, {"rushlight._C.SavedTensor", sizeof(SavedObject), 0, 0, slots}),
+              {method("unpack", "", [](PyObject* self) { return *SavedObject::of(self); })});
 }
 
 void install(PyObject* module) {
   add_graph_types(module);
   add_tensor_members();
+  add_saved_tensor_type(module);
   add_functions(
       module,
       {
@@ -209,6 +291,37 @@ void install(PyObject* module) {
                    [](PyObject* enabled) {
                      set_grad_enabled(checked(PyObject_IsTrue(enabled)) != 0 &&
                                       !thread_state().inference_mode);
+                   }),
+          function("set_anomaly_enabled", "",
+                   [](bool enabled) {
+                     static AnomalyWatcher anomalies;
+                     autograd::watcher() = enabled ? &anomalies : nullptr;
+                   }),
+          function("is_anomaly_enabled", "", [] { return autograd::watcher() != nullptr; }),
+          function("push_saved_tensors_hooks", "",
+                   [](PyObject* pack, PyObject* unpack) {
+                     autograd::push_saved_hooks(make_ref<PythonSavedHooks>(pack, unpack));
+                   }),
+          function("pop_saved_tensors_hooks", "", [] { autograd::pop_saved_hooks(); }),
+          function("gradient_edge", "",
+                   [](Self tensor) {
+                     autograd::Edge edge = autograd::gradient_edge(tensor);
+                     return tuple_of(wrap_node(std::move(edge.node)), edge.index);
+                   }),
+          function("increment_version", "",
+                   [](Self tensor) { tensor.begin_write("increment_version"); }),
+          function("current_backward_pass", "", [] { return running_pass().number; }),
+          function("backward_pass_accumulates_all", "",
+                   [] { return running_pass().accumulates_all; }),
+          function("queue_callback", "",
+                   [](PyObject* callback) {
+                     checked(PyList_Append(running_pass().callbacks.get(), callback));
+                   }),
+          function("will_execute", "",
+                   [](PyObject* node) {
+                     if (PyObject_TypeCheck(node, node_type) == 0)
+                       fail<TypeError>("expected a node, but got {}", type_name(node));
+                     return autograd::will_execute(*NodeObject::of(node));
                    }),
           function("is_inference_mode_enabled", "", [] { return thread_state().inference_mode; }),
           function("set_inference_mode", "",
@@ -225,6 +338,11 @@ void install(PyObject* module) {
 const Part kAutograd{Part::kMembers, install};
 
 }  // namespace
+
+Object metadata_of(Node& node) {
+  if (!node.annotations) node.annotations = make_ref<Metadata>();
+  return static_cast<Metadata&>(*node.annotations).dict;
+}
 
 void require_defined(TensorList tensors) {
   for (const Tensor& tensor : tensors) {

@@ -105,6 +105,7 @@ Tensors attach(const Ref<PythonNode>& node, const Forward& forward) {
     node->saved.push_back(is_result ? Saved(tensor, *node, static_cast<uint32_t>(index))
                                     : Saved(tensor));
   }
+  node->announce();
   return results;
 }
 

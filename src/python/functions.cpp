@@ -251,6 +251,11 @@ const Part kFunctions{Part::kMembers, install};
 
 }  // namespace
 
+Object function_of(const Operator& op, bool in_place) {
+  const std::string name = std::string(op.name()) + (in_place ? "_" : "");
+  return FunctionObject::make(function_type, {vectorcall, name, false, {{{op, false, in_place}}}});
+}
+
 PyObject* OperatorSymbol::operator()(List<PyObject*> operands) {
   return guarded([&] {
     if (function_ == nullptr) {

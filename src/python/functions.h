@@ -6,6 +6,9 @@
 
 namespace rushlight::python {
 
+/// A function that calls this very op, whether or not it is listed.
+Object function_of(const Operator& op, bool in_place);
+
 /// Calls the method `name` of Tensor on behalf of an operator such as `+`. The first operand need
 /// not be a tensor. Returns NotImplemented if the operands do not suit it.
 class OperatorSymbol {

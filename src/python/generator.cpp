@@ -84,8 +84,7 @@ void install(PyObject* module) {
                  }),
       });
   add_functions(module, {function("default_generator", "device", [](Device device) {
-                  return GeneratorObject::make(generator_type,
-                                               Ref<Generator>::share(&default_generator(device)));
+                  return wrap_generator(default_generator(device));
                 })});
 }
 
@@ -95,6 +94,10 @@ const Part kGenerator{Part::kTypes, install};
 
 Generator* as_generator(PyObject* object) {
   return PyObject_TypeCheck(object, generator_type) != 0 ? &generator_of(object) : nullptr;
+}
+
+Object wrap_generator(Generator& generator) {
+  return GeneratorObject::make(generator_type, Ref<Generator>::share(&generator));
 }
 
 }  // namespace rushlight::python

@@ -8,6 +8,7 @@
 #include "rushlight/python/attributes.h"
 #include "rushlight/python/construction.h"
 #include "rushlight/python/protocols.h"
+#include "rushlight/python/torch_dispatch.h"
 
 namespace rushlight::python {
 
@@ -47,6 +48,7 @@ Object wrap(PyTypeObject* type, Tensor tensor) {
   TensorImpl& impl = *tensor.impl();
   new (&fields(object.get()).tensor) Tensor(std::move(tensor));
   impl.wrapper = object.get();
+  if (type != tensor_type && defines_torch_dispatch(type)) impl.layers |= bit(Layer::Subclass);
   if (impl.references > 1) Py_INCREF(object.get());
   return object;
 }

@@ -1,6 +1,9 @@
 #include "rushlight/python/torch_function.h"
 
+#include <structmember.h>
+
 #include "rushlight/base/scoped_value.h"
+#include "rushlight/python/torch_dispatch.h"
 
 namespace rushlight::python {
 namespace {
@@ -18,7 +21,9 @@ bool overrides(PyObject* object) {
   PyTypeObject* type = Py_TYPE(object);
   if (type == tensor_type || (type->tp_flags & Py_TPFLAGS_HEAPTYPE) == 0) return false;
   PyObject* handler = _PyType_Lookup(type, attribute_name);
-  return handler != nullptr && handler != disabled_marker;
+  if (handler == nullptr || handler == disabled_marker) return false;
+  // The inherited handler would wrap results that `__torch_dispatch__` has chosen to leave plain.
+  return handler != _PyType_Lookup(tensor_type, attribute_name) || !defines_torch_dispatch(type);
 }
 
 bool any_overrides(PyObject* argument) {
@@ -29,6 +34,62 @@ bool any_overrides(PyObject* argument) {
   }
   return false;
 }
+
+/// A function written in Python, made to honour `__torch_function__` as ops do.
+struct Overridable {
+  vectorcallfunc entry;
+  Object function;
+};
+
+using OverridableObject = Instance<Overridable>;
+
+PyObject* call_overridable(PyObject* self, PyObject* const* values, size_t count,
+                           PyObject* keywords) {
+  const Given given{values, static_cast<size_t>(PyVectorcall_NARGS(count)), keywords};
+  if (is_intercepted(given)) return guarded([&] { return intercept(self, given); });
+  return PyObject_Vectorcall(OverridableObject::of(self).function.get(), values, count, keywords);
+}
+
+/// All attributes but its own are the function's.
+PyObject* overridable_attribute(PyObject* self, PyObject* name) {
+  PyObject* function = OverridableObject::of(self).function.get();
+  if (PyUnicode_CompareWithASCIIString(name, "__wrapped__") == 0) return Py_NewRef(function);
+  for (const char* own : {"__call__", "__class__", "__reduce__", "__reduce_ex__"}) {
+    if (PyUnicode_CompareWithASCIIString(name, own) == 0)
+      return PyObject_GenericGetAttr(self, name);
+  }
+  return PyObject_GetAttr(function, name);
+}
+
+void add_overridable_type(PyObject* module) {
+  static PyMemberDef members[] = {{"__vectorcalloffset__", T_PYSSIZET, sizeof(PyObject), READONLY},
+                                  {}};
+  static PyMethodDef methods[] = {
+      method("__reduce__", "",
+             [](PyObject* self) { return Object::borrow(self).attribute("__name__"); }),
+      {}};
+  PyType_Slot slots[] = {constructor("overridable", "",
+                                     [](PyObject* type, PyObject* function) {
+                                       return OverridableObject::make(
+                                           reinterpret_cast<PyTypeObject*>(type),
+                                           {call_overridable, Object::borrow(function)});
+                                     }),
+                         slot(Py_tp_dealloc, OverridableObject::destroy),
+                         slot(Py_tp_call, PyVectorcall_Call),
+                         slot(Py_tp_getattro, overridable_attribute),
+                         slot(
+                             Py_tp_repr,
+                             +[](PyObject* self) {
+                               return PyObject_Repr(OverridableObject::of(self).function.get());
+                             }),
+                         {Py_tp_members, members},
+                         {Py_tp_methods, methods},
+                         {}};
+  add_type(module, {"rushlight._C.overridable", sizeof(OverridableObject), 0,
+                    Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_IMMUTABLETYPE, slots});
+}
+
+const Part kOverridable{Part::kTypes, add_overridable_type};
 
 const Part kTorchFunction{
     Part::kMembers, [](PyObject* module) {

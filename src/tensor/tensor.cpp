@@ -124,6 +124,7 @@ Tensor Tensor::empty(IntList sizes, DType dtype, Device device) {
 Tensor Tensor::empty(IntList sizes, IntList strides, DType dtype, Device device) {
   Ref<TensorImpl> impl = new_impl(dtype, device, sizes, strides, 0);
   impl->storage = make_ref<Storage>(device, impl->extent);
+  impl->inference = thread_state().inference_mode;
   return Tensor(std::move(impl));
 }
 
@@ -171,6 +172,12 @@ Scalar Tensor::item() const {
 }
 
 void Tensor::begin_write(std::string_view op) const {
+  if (impl_->inference && !thread_state().inference_mode) {
+    fail(
+        "{}: Inplace update to inference tensor outside InferenceMode is not allowed; clone it "
+        "first",
+        op);
+  }
   if (storage()->is_read_only()) fail("{}: the tensor's memory is read-only; clone it first", op);
   for (int64_t i = 0; !is_contiguous() && i < dim(); ++i) {
     if (strides()[i] == 0 && sizes()[i] > 1) {
@@ -186,6 +193,7 @@ void Tensor::begin_write(std::string_view op) const {
 Tensor Tensor::view_as_strided(IntList sizes, IntList strides, int64_t offset) const {
   Tensor view = over(storage(), dtype(), sizes, strides, offset);
   view.impl_->version = impl_->version;
+  view.impl_->inference = impl_->inference;
   // A view made with grad mode off must not pick up its base's history later.
   view.impl_->severed = impl_->severed || (requires_grad() && !is_grad_enabled());
   if (!view.impl_->severed) view.impl_->base = impl_->base ? impl_->base : impl_;
@@ -196,6 +204,7 @@ Tensor Tensor::detached() const {
   Ref<TensorImpl> impl = new_impl(dtype(), device(), sizes(), strides(), offset());
   impl->storage = storage();
   impl->version = impl_->version;
+  impl->inference = impl_->inference;
   return Tensor(std::move(impl));
 }
 

@@ -24,6 +24,14 @@ def outcome(action):
         return type(error).__name__
 
 
+def on_a_leaf(program, lib):
+    """What `program(lib, x)` returns for a leaf `x`, or the type of error that autograd raised."""
+    try:
+        return program(lib, lib.tensor([1.0, -2, 3, 0.5], requires_grad=True))
+    except (RuntimeError, ZeroDivisionError) as error:
+        return type(error).__name__
+
+
 def assert_same(ours, theirs, path="result"):
     if isinstance(theirs, torch.Tensor):
         assert isinstance(ours, rushlight.Tensor), path

@@ -4,9 +4,8 @@ import os
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
-import torch as reference
+from side_by_side import like_pytorch, on_a_leaf
 
 import rushlight as rl
 
@@ -218,24 +217,10 @@ def graph_can_be_walked(t, x):
     return type(node).__name__, leaf.name().rpartition(":")[2], leaf.variable is x
 
 
-def describe(value):
-    if isinstance(value, (tuple, list)):
-        return [describe(item) for item in value]
-    if hasattr(value, "tolist"):
-        return str(value.dtype), [f"{item:.5g}" for item in np.ravel(value.tolist())]
-    return value
-
-
-def outcome(function, library):
-    try:
-        return describe(function(library, library.tensor([1.0, -2, 3, 0.5], requires_grad=True)))
-    except (RuntimeError, ZeroDivisionError) as error:
-        return type(error)
-
-
 @pytest.mark.parametrize("name", SCENARIOS)
-def test_scenario_ends_as_in_pytorch(name):
-    assert outcome(SCENARIOS[name], rl) == outcome(SCENARIOS[name], reference)
+@like_pytorch
+def test_scenario_ends_as_in_pytorch(t, name):
+    return [on_a_leaf(SCENARIOS[name], t)]
 
 
 def test_a_leaf_that_is_itself_a_view_stays_the_root_of_its_views():

@@ -64,7 +64,6 @@ def test_a_star_import_brings_the_lazy_names():
         lambda: rushlight.ao.quantization.QuantStub(),
         lambda: rushlight.optim.SparseAdam(),
         lambda: rushlight.distributed.init_process_group("gloo"),
-        lambda: rushlight.autocast("cpu").__enter__(),
         lambda: rushlight.utils.data.DataLoader([], collate_fn=list, num_workers=2),
         lambda: rushlight._aten.aten.no_such_op(),
     ],

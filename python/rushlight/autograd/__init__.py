@@ -5,7 +5,6 @@ from __future__ import annotations
 from rushlight import _C
 from rushlight._C import Tensor
 from rushlight._lazy import lazy_attributes
-from rushlight._unsupported import refuse
 from rushlight.autograd.function import Function as Function
 from rushlight.autograd.grad_mode import enable_grad as enable_grad
 from rushlight.autograd.grad_mode import inference_mode as inference_mode
@@ -20,7 +19,11 @@ if TYPE_CHECKING:
     Tensors = Tensor | Iterable[Tensor]
     Gradients = Tensor | Iterable[Tensor | None] | None
 
-__getattr__, __dir__ = lazy_attributes(__name__, "forward_ad graph")
+__getattr__, __dir__ = lazy_attributes(
+    __name__,
+    "anomaly_mode forward_ad functional graph profiler",
+    {"anomaly_mode": "detect_anomaly set_detect_anomaly"},
+)
 
 
 def _as_tuple(tensors: Any) -> tuple[Any, ...]:
@@ -58,6 +61,23 @@ def backward(
     _run(tensors, grad_tensors, retain_graph, create_graph, wanted, accumulate=True)
 
 
+def _over_first_dim(run: Any, seeds: Gradients) -> list[Tensor | None]:
+    """Maps `run` over the first dimension of the seeds, and keeps its results that are None."""
+    from rushlight.func import vmap
+
+    if seeds is None:
+        raise RuntimeError("is_grads_batched needs grad_outputs")
+
+    def defined(*example: Tensor) -> dict[int, Tensor]:
+        results = run(example)
+        slots[:] = [None] * len(results)
+        return {index: result for index, result in enumerate(results) if result is not None}
+
+    slots: list[Tensor | None] = []
+    found = vmap(defined)(*_as_tuple(seeds))
+    return [found.get(index) for index in range(len(slots))]
+
+
 def grad(
     outputs: Tensors,
     inputs: Tensors,
@@ -74,12 +94,14 @@ def grad(
     An input that the outputs do not depend on is an error; it gets None with `allow_unused`, and
     zeros with `materialize_grads`.
     """
-    if is_grads_batched:
-        refuse("autograd.grad with is_grads_batched")
     if materialize_grads and allow_unused is False:
         raise ValueError("materialize_grads needs allow_unused, which is False")
     wanted = _as_tuple(inputs)
-    results = list(_run(outputs, grad_outputs, retain_graph, create_graph, wanted, False))
+
+    def run(seeds: Gradients) -> tuple[Tensor | None, ...]:
+        return _run(outputs, seeds, retain_graph, create_graph, wanted, accumulate=False)
+
+    results = list(_over_first_dim(run, grad_outputs) if is_grads_batched else run(grad_outputs))
     for index, result in enumerate(results):
         if result is None and materialize_grads:
             zeros = _C.functions["zeros_like"](wanted[index])
@@ -89,6 +111,24 @@ def grad(
     return tuple(results)
 
 
-def Variable(data: Tensor, requires_grad: bool = False) -> Tensor:
-    """The old way to make a leaf."""
-    return data.detach().requires_grad_(requires_grad)
+class _Engine:
+    queue_callback = _C.queue_callback
+
+
+class _VariableType(type):
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, Tensor)
+
+
+class Variable(metaclass=_VariableType):
+    """The old name of Tensor, and the old way to make a leaf."""
+
+    _execution_engine = _Engine
+
+    def __new__(cls, data: Tensor, requires_grad: bool = False) -> Any:
+        return data.detach().requires_grad_(requires_grad)
+
+
+# Last, since it uses the functions above. As in PyTorch, the function hides its module.
+from rushlight.autograd.gradcheck import gradcheck as gradcheck  # noqa: E402
+from rushlight.autograd.gradcheck import gradgradcheck as gradgradcheck  # noqa: E402

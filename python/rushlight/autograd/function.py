@@ -18,6 +18,7 @@ class FunctionCtx:
     """What one call of a `Function` passes from `forward` to `backward`. It takes any attribute."""
 
     _saved: tuple[Tensor | None, ...] = ()
+    _saved_for_forward: tuple[Tensor | None, ...] = ()
     _dirty: tuple[Tensor, ...] = ()
     _constant: tuple[Tensor, ...] = ()
     _materialize = True
@@ -29,6 +30,10 @@ class FunctionCtx:
             if tensor is not None and not isinstance(tensor, Tensor):
                 raise TypeError(f"only tensors can be saved, but argument {index} is {tensor!r}")
         self._saved = tensors
+
+    def save_for_forward(self, *tensors: Tensor | None) -> None:
+        """These are the `saved_tensors` that `jvp` sees."""
+        self._saved_for_forward = tensors
 
     @property
     def saved_tensors(self) -> tuple[Tensor | None, ...]:
@@ -44,6 +49,12 @@ class FunctionCtx:
     def set_materialize_grads(self, value: bool) -> None:
         """With False, `backward` gets None in place of a gradient of zeros."""
         self._materialize = value
+
+
+def _transforms() -> Any:
+    from rushlight.autograd import _function_transforms
+
+    return _function_transforms
 
 
 def _tensors_among(values: tuple[Any, ...]) -> list[Tensor | None]:
@@ -70,6 +81,9 @@ def _record(function: type[Function], ctx: FunctionCtx, args: tuple[Any, ...], r
     tensors = (_tensors_among(args), _tensors_among(outputs))
     name = f"{function.__name__}Backward"
     attached = _C.record_function(name, backward, *tensors, *marks, ctx._materialize)
+    for output in attached:
+        if output is not None and output.grad_fn is not None and output.grad_fn.name() == name:
+            output.grad_fn.metadata.setdefault("ctx", ctx)
     outputs = tuple(old if new is None else new for old, new in zip(outputs, attached))
     return outputs if isinstance(result, tuple) else outputs[0]
 
@@ -93,6 +107,15 @@ class Function:
         """Gets a gradient for each output, and returns one, or None, for each input."""
         raise NotImplementedError("a Function must define backward() to be differentiated")
 
+    @staticmethod
+    def jvp(ctx: Any, *grad_inputs: Any) -> Any:
+        """Gets a tangent, or None, for each input, and returns one for each output."""
+        raise NotImplementedError("a Function must define jvp() to be used in forward mode")
+
+    # Without a static method `vmap(info, in_dims, *args)`, `forward` itself runs under vmap.
+    vmap: Callable[..., Any] | None = None
+    generate_vmap_rule = False
+
     @classmethod
     def apply(cls, *args: Any, **kwargs: Any) -> Any:
         takes_context = cls.setup_context is Function.setup_context
@@ -106,13 +129,27 @@ class Function:
         ctx.needs_input_grad = needs = tuple(
             isinstance(x, Tensor) and x.requires_grad for x in args
         )
-        with no_grad():
-            if takes_context:
-                result = cls.forward(ctx, *args, **kwargs)
-            else:
-                result = cls.forward(*args, **kwargs)
-                cls.setup_context(ctx, args, result)
-        return _record(cls, ctx, args, result) if any(needs) and _C.is_grad_enabled() else result
+        dual_levels = _C.limit_dual_levels(0)
+        try:
+            with no_grad():
+                if takes_context:
+                    result = cls.forward(ctx, *args, **kwargs)
+                else:
+                    result = (
+                        _transforms().forward(cls, args)
+                        if cls.vmap
+                        else cls.forward(*args, **kwargs)
+                    )
+                    cls.setup_context(ctx, args, result)
+        finally:
+            _C.limit_dual_levels(dual_levels)
+        returned, constant = result, ctx._constant
+        if any(needs) and _C.is_grad_enabled():
+            returned = _record(cls, ctx, args, result)
+        if _C.visible_dual_levels():
+            return _transforms().with_tangents(cls, ctx, args, result, returned, constant)
+        ctx._saved_for_forward = ()
+        return returned
 
 
 class _Final(Function):

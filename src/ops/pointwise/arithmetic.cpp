@@ -61,7 +61,7 @@ const Pointwise kTrueDivide{
     {.forward = [](Tile a, Tile b) { return a / b; }, .promote = Promote::ToFloat}};
 
 const Pointwise kTruncDivide{Unlisted(),
-                             "div(Operand self, Operand other) -> Tensor",
+                             "trunc_divide(Operand self, Operand other) -> Tensor",
                              {.forward =
                                   [](Tile a, Tile b) {
                                     check_divisor(b);

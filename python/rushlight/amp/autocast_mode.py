@@ -1,0 +1,128 @@
+"""Runs products in a narrow float type, and what needs the precision in float32."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import Any, Self
+
+from rushlight import _C
+from rushlight._C import Tensor
+
+_NARROW = (_C.dtypes["bfloat16"], _C.dtypes["float16"])
+
+
+def is_autocast_available(device_type: str) -> bool:
+    return device_type in ("cpu", "cuda")
+
+
+def is_autocast_enabled(device_type: str = "cuda") -> bool:
+    return is_autocast_available(device_type) and _C.get_autocast(device_type)[0]
+
+
+def get_autocast_dtype(device_type: str) -> _C.dtype:
+    return _C.get_autocast(device_type if is_autocast_available(device_type) else "cuda")[1]
+
+
+def set_autocast_enabled(device_type: str, enabled: bool) -> None:
+    _C.set_autocast(device_type, enabled, get_autocast_dtype(device_type))
+
+
+def set_autocast_dtype(device_type: str, dtype: _C.dtype) -> None:
+    _C.set_autocast(device_type, is_autocast_enabled(device_type), dtype)
+
+
+def clear_autocast_cache() -> None:
+    _C.set_autocast_caching(_C.set_autocast_caching(False))
+
+
+get_autocast_cpu_dtype = partial(get_autocast_dtype, "cpu")
+get_autocast_gpu_dtype = partial(get_autocast_dtype, "cuda")
+is_autocast_cpu_enabled = partial(is_autocast_enabled, "cpu")
+
+
+class autocast:
+    """A context or decorator, for the ops of this thread on one type of device."""
+
+    def __init__(
+        self,
+        device_type: str,
+        dtype: _C.dtype | None = None,
+        enabled: bool = True,
+        cache_enabled: bool | None = None,
+    ) -> None:
+        if not isinstance(device_type, str):
+            raise ValueError(f"device_type must be a string, but is {device_type!r}")
+        self.device = _C.device(device_type).type
+        if enabled and not is_autocast_available(self.device):
+            raise RuntimeError(f"autocast does not support the device type {device_type!r}")
+        self.fast_dtype = dtype or get_autocast_dtype(self.device)
+        if enabled and self.device == "cpu" and self.fast_dtype not in _NARROW:
+            warnings.warn(
+                f"autocast is off: on the CPU it cannot use {self.fast_dtype}", stacklevel=2
+            )
+            enabled = False
+        self._enabled, self._cache_enabled = bool(enabled), cache_enabled is not False
+        self._outer: list[tuple[bool, _C.dtype, bool]] = []
+
+    def __enter__(self) -> Self:
+        if is_autocast_available(self.device):
+            enabled, dtype = _C.get_autocast(self.device)
+            _C.set_autocast(self.device, self._enabled, self.fast_dtype)
+            self._outer.append((enabled, dtype, _C.set_autocast_caching(self._cache_enabled)))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if is_autocast_available(self.device):
+            enabled, dtype, caching = self._outer.pop()
+            _C.set_autocast(self.device, enabled, dtype)
+            _C.set_autocast_caching(caching)
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with autocast(self.device, self.fast_dtype, self._enabled, self._cache_enabled):
+                return function(*args, **kwargs)
+
+        return call
+
+
+def custom_fwd(fwd: Any = None, *, device_type: str, cast_inputs: _C.dtype | None = None) -> Any:
+    """Decorates the `forward` of a Function, whose `backward` then takes `custom_bwd`.
+
+    With `cast_inputs`, under autocast its float inputs are converted and it runs with autocast off.
+    """
+    if fwd is None:
+        return partial(custom_fwd, device_type=device_type, cast_inputs=cast_inputs)
+
+    def converted(value: Any) -> Any:
+        if not isinstance(value, Tensor) or value.device.type != device_type:
+            return value
+        return value.to(cast_inputs) if value.is_floating_point() and value.itemsize < 8 else value
+
+    @wraps(fwd)
+    def forward(ctx: Any, *args: Any, **kwargs: Any) -> Any:
+        from rushlight.utils._pytree import tree_map
+
+        enabled = is_autocast_enabled(device_type)
+        ctx._autocast = get_autocast_dtype(device_type), enabled and cast_inputs is None
+        if enabled and cast_inputs is not None:
+            args, kwargs = tree_map(converted, (args, kwargs))
+        with autocast(device_type, *ctx._autocast):
+            return fwd(ctx, *args, **kwargs)
+
+    return forward
+
+
+def custom_bwd(bwd: Any = None, *, device_type: str) -> Any:
+    """Runs `backward` under the autocast setting that `forward` had."""
+    if bwd is None:
+        return partial(custom_bwd, device_type=device_type)
+
+    @wraps(bwd)
+    def backward(ctx: Any, *gradients: Any) -> Any:
+        with autocast(device_type, *ctx._autocast):
+            return bwd(ctx, *gradients)
+
+    return backward

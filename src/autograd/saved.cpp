@@ -1,0 +1,91 @@
+#include "rushlight/autograd/saved.h"
+
+#include "rushlight/autograd/history.h"
+#include "rushlight/base/scoped_value.h"
+#include "rushlight/tensor/operator.h"
+
+namespace rushlight::autograd {
+namespace {
+
+struct HookFrame {
+  Ref<SavedHooks> hooks;
+  HookFrame* outer;
+};
+
+// Plain pointers, so that a thread that ends inside a scope runs no Python code as it exits.
+thread_local HookFrame* innermost_hooks = nullptr;
+thread_local const Storage* doomed = nullptr;
+thread_local uint64_t saved_count = 0;
+
+/// A new handle to the same elements. A subclass that intercepts ops makes its own.
+Tensor without_history(const Tensor& tensor) {
+  if ((tensor.impl()->layers & bit(Layer::Subclass)) == 0) return tensor.detached();
+  static const Operator& detach = find_operator("detach");
+  return detach.call({tensor}).as<Tensor>();
+}
+
+}  // namespace
+
+void push_saved_hooks(Ref<SavedHooks> hooks) {
+  innermost_hooks = new HookFrame{std::move(hooks), innermost_hooks};
+}
+
+void pop_saved_hooks() {
+  if (innermost_hooks == nullptr) fail("there are no saved-tensor hooks to remove");
+  delete std::exchange(innermost_hooks, innermost_hooks->outer);
+}
+
+uint64_t Saved::count() { return saved_count; }
+const Storage*& Saved::doomed_storage() { return doomed; }
+
+Saved::Saved(Tensor input) {
+  if (!input.defined()) return;
+  if (input.impl()->inference) {
+    fail(
+        "Inference tensors cannot be saved for backward. Clone the tensor to get an ordinary one, "
+        "or use no_grad in place of inference_mode.");
+  }
+  if (input.storage().get() == doomed) {
+    static const Operator& clone = find_operator("clone");
+    const ScopedValue<const Storage*> copying(doomed, nullptr);
+    const GradMode recording(true);
+    input = clone.call({input}).as<Tensor>();
+  }
+  keep(std::move(input));
+}
+
+Saved::Saved(const Tensor& result, Node& node, uint32_t index) : producer_(&node), index_(index) {
+  keep(without_history(result));
+}
+
+void Saved::keep(Tensor tensor) {
+  ++saved_count;
+  if (innermost_hooks == nullptr) [[likely]] {
+    version_ = tensor.version();
+    tensor_ = std::move(tensor);
+    return;
+  }
+  const Ref<SavedHooks> hooks = innermost_hooks->hooks;
+  const GradMode untracked(false);
+  packed_ = hooks->pack(tensor);
+  packed_->history = gradient_edge(tensor);
+}
+
+Tensor Saved::operator*() const {
+  const Ref<SavedHooks::Packed> packed = packed_;
+  Tensor tensor = packed ? packed->unpack() : tensor_;
+  if (!tensor.defined()) return {};
+  if (!packed && tensor.version() != version_) {
+    fail(
+        "one of the variables needed for gradient computation has been modified by an inplace "
+        "operation: the {} tensor of shape {} is at version {}; expected version {} instead.",
+        tensor.dtype(), tensor.sizes(), tensor.version(), version_);
+  }
+  if (!packed && (producer_ == nullptr || !is_grad_enabled())) return tensor;
+  tensor = without_history(tensor);
+  Edge history = producer_ != nullptr ? Edge{Ref<Node>::share(producer_), index_} : packed->history;
+  if (history.node && is_float(tensor.dtype())) set_history(tensor, std::move(history));
+  return tensor;
+}
+
+}  // namespace rushlight::autograd

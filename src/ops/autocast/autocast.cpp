@@ -1,0 +1,156 @@
+#include "rushlight/ops/autocast/autocast.h"
+
+#include <unordered_map>
+
+#include "rushlight/autograd/history.h"
+#include "rushlight/ops/creation/copy.h"
+
+namespace rushlight::ops {
+namespace {
+
+enum class Policy : uint8_t {
+  Unchanged,
+  Lower,    ///< Products, which are quicker in the narrow type and accumulate in float32 anyway.
+  Float32,  ///< Ops that need the range or the precision.
+  Widest,   ///< Ops whose arguments must agree.
+  Refused,
+};
+
+struct Group {
+  Policy on_cpu;
+  Policy on_cuda;
+  std::string_view ops;  ///< Each between spaces.
+};
+
+using enum Policy;
+
+constexpr Group kGroups[] = {
+    {Lower, Lower,
+     " addbmm addmm baddbmm bmm conv1d conv2d conv3d conv_transpose1d conv_transpose2d "
+     "conv_transpose3d convolution einsum inner linear matmul mm prelu "
+     "scaled_dot_product_attention "},
+    {Unchanged, Lower, " addmv addr gru_cell lstm_cell mv rnn_relu_cell rnn_tanh_cell "},
+    {Lower, Widest, " tensordot "},
+    {Float32, Float32,
+     " binary_cross_entropy_with_logits cdist cosine_embedding_loss cross_entropy_loss ctc_loss "
+     "hinge_embedding_loss huber_loss kl_div l1_loss margin_ranking_loss mse_loss "
+     "multi_margin_loss "
+     "multilabel_margin_loss nll_loss nll_loss_nd poisson_nll_loss prod smooth_l1_loss "
+     "soft_margin_loss triplet_margin_loss "},
+    {Float32, Unchanged, " adaptive_avg_pool3d adaptive_max_pool3d avg_pool3d max_pool3d trace "},
+    {Unchanged, Float32,
+     " acos asin cosh cosine_similarity cumprod cumsum dist erfinv exp expm1 group_norm layer_norm "
+     "linalg_vector_norm log log10 log1p log2 log_softmax logsumexp native_layer_norm pdist pow "
+     "reciprocal renorm rms_norm rsqrt sinh softmax softplus square sum tan "},
+    {Float32, Refused, " binary_cross_entropy "},
+    {Widest, Unchanged, " index_copy "},
+    {Unchanged, Widest, " addcdiv addcmul atan2 bilinear cross dot index_put scatter_add "},
+};
+
+/// A converted leaf, and what must not have changed for it to be still right.
+struct Converted {
+  Tensor source;
+  Ref<Storage> storage;
+  uint32_t version;
+  Tensor copy;
+};
+
+using Cache = std::unordered_map<const TensorImpl*, Converted>;
+
+thread_local Autocast settings[] = {{false, DType::BFloat16}, {false, DType::Float16}};
+/// Null while caching is off. A plain pointer, so that no tensor is freed as the thread exits.
+thread_local Cache* cache = nullptr;
+
+Autocast& setting_of(DeviceType type) {
+  if (type != DeviceType::CPU && type != DeviceType::CUDA)
+    fail("autocast does not support the device type '{}'", type);
+  return settings[type == DeviceType::CUDA ? 1 : 0];
+}
+
+const Group* group_of(const Operator& op) {
+  static const auto groups = [] {
+    std::unordered_map<const Operator*, const Group*> found;
+    for (const Operator* each : all_operators()) {
+      const std::string word = format(" {} ", each->name());
+      for (const Group& group : kGroups) {
+        if (group.ops.find(word) != std::string_view::npos) found[each] = &group;
+      }
+    }
+    return found;
+  }();
+  const auto entry = groups.find(&op);
+  return entry != groups.end() ? entry->second : nullptr;
+}
+
+bool is_eligible(const Tensor& tensor) {
+  const Device device = tensor.device();
+  return is_float(tensor.dtype()) && tensor.dtype() != DType::Float64 &&
+         (device.is_cpu() || device.is_cuda()) && setting_of(device.type).enabled;
+}
+
+Tensor converted(const Tensor& tensor, DType dtype) {
+  if (cache == nullptr || tensor.dtype() != DType::Float32 || dtype == DType::Float32 ||
+      tensor.layers() != bit(Layer::Autograd) || !autograd::is_leaf(tensor)) {
+    return to_dtype(tensor, dtype);
+  }
+  if (const auto known = cache->find(tensor.impl()); known != cache->end()) {
+    const Converted& entry = known->second;
+    if (entry.storage == tensor.storage() && entry.version == tensor.version() &&
+        entry.copy.dtype() == dtype && entry.copy.sizes() == tensor.sizes() &&
+        entry.copy.requires_grad() == is_grad_enabled()) {
+      return entry.copy;
+    }
+  }
+  Tensor copy = to_dtype(tensor, dtype);
+  (*cache)[tensor.impl()] = {tensor, tensor.storage(), tensor.version(), copy};
+  return copy;
+}
+
+Results autocast_layer(const Call& call) {
+  // An op's policy covers the ops that it is made of.
+  const Suppressing inside(bit(Layer::Autocast));
+  const Group* group = call.in_place ? nullptr : group_of(call.op);
+  std::optional<DeviceType> type;
+  bool any_float32 = false;
+  for (const Box& argument : group != nullptr ? call.arguments : List<Box>()) {
+    for (const Tensor& tensor : argument.tensors()) {
+      if (!tensor.defined() || !is_eligible(tensor)) continue;
+      if (type != DeviceType::CUDA) type = tensor.device().type;
+      any_float32 |= tensor.dtype() == DType::Float32;
+    }
+  }
+  const Policy policy =
+      !type ? Unchanged : (*type == DeviceType::CPU ? group->on_cpu : group->on_cuda);
+  if (policy == Unchanged || (policy == Widest && !any_float32)) return call.proceed();
+  if (policy == Refused) {
+    fail("{} is unsafe to autocast; use binary_cross_entropy_with_logits on the logits",
+         call.op.name());
+  }
+  const DType dtype = policy == Lower ? setting_of(*type).dtype : DType::Float32;
+  const MappedArguments arguments(call.arguments, [&](const Tensor& tensor, size_t) {
+    return is_eligible(tensor) && tensor.device().type == *type ? converted(tensor, dtype) : tensor;
+  });
+  return call.op.call(arguments.boxes);
+}
+
+const LayerHandler kAutocastLayer{Layer::Autocast, autocast_layer};
+
+}  // namespace
+
+Autocast autocast(DeviceType type) { return setting_of(type); }
+
+void set_autocast(DeviceType type, Autocast setting) {
+  if (!is_float(setting.dtype))
+    fail("autocast needs a floating point dtype, but got {}", setting.dtype);
+  setting_of(type) = setting;
+  thread_state().forced &= ~bit(Layer::Autocast);
+  if (settings[0].enabled || settings[1].enabled) thread_state().forced |= bit(Layer::Autocast);
+}
+
+bool set_autocast_caching(bool enabled) {
+  const bool before = cache != nullptr;
+  if (enabled != before) delete std::exchange(cache, enabled ? new Cache : nullptr);
+  return before;
+}
+
+}  // namespace rushlight::ops

@@ -1,0 +1,131 @@
+"""Finite differences against every derivative that an op defines, to second order."""
+
+import pytest
+
+import rushlight as rl
+from rushlight.autograd import gradcheck, gradgradcheck
+from rushlight.nn import functional as F
+
+aten = rl.ops.aten
+ROWS, ORDER = rl.tensor([2, 0, 2]), rl.tensor([2, 0, 1])
+PLACES = rl.tensor([[1, 0, 3, 3], [2, 2, 0, 1], [0, 1, 2, 3]])
+
+UNARY = """
+    abs acos angle asin asinh atan atanh ceil clone cos cosh deg2rad digamma elu erf erfc erfinv
+    exp exp2 expm1 floor frac hardshrink hardsigmoid hardswish hardtanh leaky_relu lgamma log log10
+    log1p log2 log_sigmoid mish neg rad2deg reciprocal relu rsqrt sigmoid sign silu sin sinc sinh
+    softplus special_entr special_ndtr sqrt tan tanh trunc alias diag_embed diagonal squeeze tril
+    triu unbind amax amin max min mean median nanmedian nansum prod sum var linalg_vector_norm zero
+"""
+BINARY = """
+    add sub mul div pow atan2 copy copysign floor_divide fmax fmin fmod hypot ldexp logaddexp
+    logaddexp2 maximum minimum remainder special_xlog1py xlogy
+"""
+ALONG_A_DIM = (
+    "cummax cummin cumprod cumsum log_softmax logsumexp softmax _safe_softmax sort unsqueeze"
+)
+
+
+def images(x):
+    return x.view(1, 2, 2, 3)
+
+
+# Each takes two tensors of shape (3, 4), with values between 0.2 and 0.8.
+CASES = {
+    **{name: lambda x, y, name=name: getattr(aten, name)(x) for name in UNARY.split()},
+    **{name: getattr(aten, name) for name in BINARY.split()},
+    **{name: lambda x, y, name=name: getattr(aten, name)(x, 1) for name in ALONG_A_DIM.split()},
+    "acosh": lambda x, y: (x + 1).acosh(),
+    "addcmul": lambda x, y: x.addcmul(x, y),
+    "selection": lambda x, y: (x.where(x > y, y), F.threshold(x, 0.5, 0), x.clone().fill_(y[0, 0])),
+    "views": lambda x, y: (x.view(4, 3).permute(1, 0), x[1, 1:].expand(2, 3), *x.t().split([1, 3])),
+    "strided": lambda x, y: (x.as_strided((3, 3), (2, 1)), x.unfold(1, 2, 1)),
+    "copies": lambda x, y: (x.to(copy=True), x.flip(0), rl.cat([x, y]), F.pad(x, (1, -1))),
+    "reads": lambda x, y: (
+        x[ROWS],
+        x.gather(1, PLACES),
+        x.index_select(0, ROWS),
+        F.embedding(ROWS, x),
+    ),
+    "writes": lambda x, y: (
+        x.index_put((ROWS,), y, True),
+        x.index_add(0, ROWS, y),
+        x.index_copy(0, ORDER, y),
+        x.index_fill(0, ROWS, 1),
+        x.scatter(1, PLACES[2:], y[2:]),
+        x.scatter_add(1, PLACES, y),
+    ),
+    "scatter_reduce": lambda x, y: [
+        x.scatter_reduce(1, PLACES, y, how) for how in ("prod", "amax", "mean")
+    ],
+    "topk": lambda x, y: x.topk(2),
+    "products": lambda x, y: (
+        x.mm(y.T),
+        x @ y[0],
+        x.mv(y[0]),
+        x[0].dot(y[0]),
+        x[None].bmm(y.T[None]),
+    ),
+    "affine": lambda x, y: (
+        F.linear(x, y, x[:, 0]),
+        x[:, 0].addmm(x, y.T),
+        x[:, 0].addmv(x, y[0]),
+        x[:, :3].baddbmm(x[None], y.T[None]),
+    ),
+    "norms": lambda x, y: (
+        F.layer_norm(x, (4,), y[0], y[1]),
+        F.rms_norm(x, (4,), y[0]),
+        rl.native_layer_norm(x, (4,), None, None, 1e-5)[0],
+        F.batch_norm(x, None, None, y[0], y[1], True),
+    ),
+    "attention": lambda x, y: F.scaled_dot_product_attention(
+        images(x), images(y), images(x * y), is_causal=True
+    ),
+    "cross_entropy": lambda x, y: (F.cross_entropy(x, ROWS), F.nll_loss(x, ROWS)),
+    "convolution": lambda x, y: (
+        F.conv2d(images(x), y.view(3, 2, 2, 1), y[:, 0], padding=1),
+        F.conv_transpose2d(images(x), y.view(2, 3, 1, 2)),
+    ),
+    "pooling": lambda x, y: (F.max_pool2d(images(x), 2, 1), F.avg_pool2d(images(x), 2, 1)),
+    "vmap": lambda x, y: rl.vmap(rl.mul)(x, y),
+}
+
+# These have no float result that depends on a float argument, or run only with grad mode off.
+WITHOUT_DERIVATIVE = """
+    all allclose any arange argmax argmin bernoulli bincount bitwise_and bitwise_left_shift
+    bitwise_not bitwise_or bitwise_right_shift bitwise_xor bucketize count_nonzero empty
+    empty_strided eq equal eye full gcd ge gt histc isclose isfinite isin isinf isnan isneginf
+    isposinf isreal lcm le logical_and logical_not logical_or logical_xor lt multinomial ne nonzero
+    normal one_hot ones rand randint randn randperm repeat_interleave scalar_tensor searchsorted
+    signbit tril_indices triu_indices unique_consecutive unique_dim zeros _unique2 _first_in_order
+    _ctc_paths _class_loss_backward _flash_attend_backward _row_norm_backward
+    _softmax_backward_data _log_softmax_backward_data
+"""
+
+
+def inputs():
+    generator = rl.Generator().manual_seed(5)
+    values = rl.rand(2, 3, 4, dtype=rl.float64, generator=generator) * 0.6 + 0.2
+    return [part.clone().requires_grad_() for part in values]
+
+
+def floats_of(result):
+    parts = result if isinstance(result, (tuple, list)) else [result]
+    return [part for part in parts if part.is_floating_point()]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_derivatives_match_finite_differences(name):
+    assert gradcheck(CASES[name], inputs(), check_forward_ad=True, atol=1e-7, rtol=1e-5)
+    assert gradgradcheck(CASES[name], inputs(), fast_mode=True, atol=1e-7, rtol=1e-5)
+
+
+def test_every_op_with_a_derivative_is_checked():
+    with rl.profiler.profile(activities=[rl.profiler.ProfilerActivity.CPU]) as run:
+        for function in CASES.values():
+            x, y = inputs()
+            total = sum(part.square().sum() for part in floats_of(function(x, y)))
+            if total.requires_grad:
+                rl.autograd.grad(total, (x, y), create_graph=True, allow_unused=True)
+    checked = {row.key.removeprefix("aten::").removesuffix("_") for row in run.key_averages()}
+    assert rl._C.operators_with_derivative() - checked - set(WITHOUT_DERIVATIVE.split()) == set()
