@@ -54,3 +54,12 @@ def test_what_lies_past_the_end_of_a_row_is_not_summed(rows):
     padded[:, :37] = 1
     x = rushlight.from_numpy(padded).to("cuda")[:, :37]
     assert ((x[:rows] @ x.T).cpu().numpy() == 37).all()
+
+
+@pytest.mark.parametrize("channels", [130, 260])
+def test_convolutions_with_wide_blocks(channels):
+    def convolve(torch, x, weight):
+        return torch.nn.functional.conv2d(x, weight, padding=1)
+
+    entry = case("wide", convolve, floats(2, 8, 9, 9), floats(channels, 8, 3, 3))
+    check(entry, "bfloat16", "cuda")

@@ -184,6 +184,11 @@ class Translator {
       constexpr std::string_view kNames[] = {"minimum", "maximum", "minnum", "maxnum"};
       return writer_.intrinsic(kNames[static_cast<int>(instruction.opcode) - static_cast<int>(Opcode::Min)], operands);
     }
+    if (operand == DType::Bool && is_comparison(instruction.opcode)) {
+      // PTX has no comparison of predicates.
+      const auto widened = [&](size_t i) { return llvm::convert(writer_, operands[i], operand, DType::UInt32); };
+      return llvm::arithmetic(writer_, instruction.opcode, DType::UInt32, {widened(0), widened(1)});
+    }
     return llvm::arithmetic(writer_, instruction.opcode, operand, operands);
   }
 

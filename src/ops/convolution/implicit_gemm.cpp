@@ -18,6 +18,8 @@ struct Tiling {
   bool transposed;
   /// Whether neighbouring pixels read neighbouring elements, even from one row to the next.
   bool consecutive;
+
+  int32_t warps() const { return channels > 128 ? 8 : 4; }
 };
 
 /// Gathers [taps, pixels] blocks from the contiguous planes of one group of one image. The address
@@ -112,6 +114,7 @@ void filter_patches(const Array& source, const Array& filters, const Array& bias
   const Tile channel = at[2] * tiling.channels;
   const Tile pixel = at[3] * tiling.pixels;
 
+  kernel_options().warps = tiling.warps();
   const Patches patches(window, tiling);
   const Patches::Side pixels = patches.pixels(pixel, out.size(3));
   ir::Var sums = ir::zeros({tiling.channels, tiling.pixels}, compute_type(out.dtype()));
@@ -135,6 +138,7 @@ void correlate_patches(const Array& input, const Array& output, const Array& out
   const Tile tap = at[3] * tiling.taps;
   const Tile first_image = at[0] * chunk;
 
+  kernel_options().warps = tiling.warps();
   const Patches patches(window, tiling);
   const Patches::Side taps = patches.taps(tap, out.size(3));
   ir::Var sums = ir::zeros({tiling.taps, tiling.channels}, out.dtype());
@@ -168,14 +172,18 @@ WindowArguments arguments_of(const Convolution& shapes) {
                           std::max(shapes.input[1], shapes.output[1]));
 }
 
-Tiling choose_tiling(const Convolution& shapes, int64_t channels, int64_t taps, bool transposed,
-                     Device device) {
+Tiling choose_tiling(const Convolution& shapes, int64_t channels, int64_t taps, bool transposed, const Tensor& source) {
   const bool consecutive = product(shapes.window.stride) == 1 &&
                            shapes.input.list().drop_front(3) == shapes.output.list().drop_front(3);
   // Patches are computed for whole blocks of taps, so a short filter gets short blocks.
   const int16_t tap_block = taps <= 16 ? 16 : 32;
-  if (chip(device).simt)
+  if (chip(source.device()).simt) {
+    // Tensor cores outrun the gathering of patches, so each patch should serve many channels.
+    if (is_narrow_float(source.dtype()) && channels >= 128 && taps >= 64) {
+      return {static_cast<int16_t>(channels >= 256 ? 256 : 128), 64, 64, transposed, consecutive};
+    }
     return {static_cast<int16_t>(channels <= 16 ? 16 : 64), tap_block, 64, transposed, consecutive};
+  }
   if (channels == 1) return {1, 1, 1024, transposed, consecutive};
   if (taps % 128 == 0 || taps > 1024) return {128, 128, 256, transposed, consecutive};
   return {256, taps % 64 == 0 || taps > 256 ? int16_t{64} : tap_block, 256, transposed,
@@ -190,7 +198,7 @@ Tensor filter(const Convolution& shapes, const Tensor& source, const Tensor& fil
   const Strided planes = grouped_planes(out, shapes.groups);
   const int64_t channels = planes.sizes[2];
   const int64_t taps = source.size(1) / shapes.groups * product(shapes.window.size);
-  const Tiling tiling = choose_tiling(shapes, channels, taps, transposed, out.device());
+  const Tiling tiling = choose_tiling(shapes, channels, taps, transposed, source);
   const int64_t blocks =
       ceil_div(channels, tiling.channels) * ceil_div(planes.sizes[3], tiling.pixels);
   kFilterPatches.launch(
@@ -222,7 +230,7 @@ Tensor correlate(const Convolution& shapes, const Tensor& input, const Tensor& o
   const int64_t batch = shapes.input[0];
   const int64_t channels = shapes.weight[0] / shapes.groups;
   const int64_t taps = product(shapes.weight.list().drop_front());
-  const Tiling tiling = choose_tiling(shapes, channels, taps, false, input.device());
+  const Tiling tiling = choose_tiling(shapes, channels, taps, false, input);
   const int64_t blocks =
       shapes.groups * ceil_div(channels, tiling.channels) * ceil_div(taps, tiling.taps);
   const int64_t chunk = std::max<int64_t>(std::min(batch * blocks / wanted_programs, batch), 1);

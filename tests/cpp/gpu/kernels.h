@@ -40,6 +40,13 @@ class Sketch {
     return multiple_of(ir::pointer_parameter(dtype), alignment);
   }
 
+  /// A tile with the edge cases of `dtype` among them.
+  ir::Tile odd_values(DType dtype, int64_t count) {
+    const ir::Tile pointer = buffer(dtype, count);
+    for (int64_t i = 0; i < count; ++i) ir::store_bits(&arguments_.back().bytes[i * size_of(dtype)], random_.element(dtype), dtype);
+    return load(pointer + ir::arange(count));
+  }
+
   /// If `aligned`, each line is padded to a multiple of 16 elements.
   ir::Array matrix(DType dtype, int64_t rows, int64_t columns, bool by_columns = false,
                    bool aligned = true) {
