@@ -1,4 +1,4 @@
-"""Linear algebra. There are no factorisations."""
+"""Linear algebra. Factorisations run on the host, in float64."""
 
 from __future__ import annotations
 
@@ -9,7 +9,18 @@ from rushlight._aten import aten
 from rushlight._C import Tensor
 from rushlight._unsupported import refuse
 
+LinAlgError = _C._LinAlgError
+
+cholesky = aten.cholesky
+cholesky_ex = aten.linalg_cholesky_ex
+eigh = aten.linalg_eigh
+eigvalsh = aten.linalg_eigvalsh
+inv = aten.linalg_inv
 matmul = aten.matmul
+qr = aten.linalg_qr
+slogdet = aten.slogdet
+solve = aten.linalg_solve
+solve_triangular = aten.linalg_solve_triangular
 vector_norm = aten.linalg_vector_norm
 
 

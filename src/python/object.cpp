@@ -4,10 +4,13 @@
 #include <new>
 #include <stdexcept>
 
+#include "rushlight/ops/linalg/error.h"
+
 namespace rushlight::python {
 namespace {
 
 PyObject* out_of_memory_type = nullptr;
+PyObject* lin_alg_error_type = nullptr;
 
 PyObject* exception_type(ErrorKind kind) {
   switch (kind) {
@@ -32,6 +35,8 @@ const Part kExceptions{
       out_of_memory_type =
           PyErr_NewException("torch.OutOfMemoryError", PyExc_RuntimeError, nullptr);
       add_object(module, "OutOfMemoryError", Object::own(Py_XNewRef(out_of_memory_type)));
+      lin_alg_error_type = PyErr_NewException("torch._C._LinAlgError", PyExc_RuntimeError, nullptr);
+      add_object(module, "_LinAlgError", Object::own(Py_XNewRef(lin_alg_error_type)));
     }};
 
 }  // namespace
@@ -58,6 +63,8 @@ void raise_current_exception() noexcept {
     throw;
   } catch (PythonError& error) {
     error.restore();
+  } catch (const ops::LinAlgError& error) {
+    PyErr_Format(lin_alg_error_type, "%s", error.what());
   } catch (const Error& error) {
     PyErr_Format(exception_type(error.kind()), "%s", error.what());
   } catch (const std::bad_alloc&) {
