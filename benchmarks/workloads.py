@@ -203,6 +203,24 @@ def optimizer_step(name: str, **options: float) -> Call:
     return lambda: optimizer.step() or first
 
 
+def layer_gradients(name: str, *sizes: float) -> Call:
+    """A forward and a backward pass of `torch.nn.<name>`, over 64 steps of 32 sequences."""
+    layer, x = seeded(getattr(torch.nn, name)(*sizes)).train(), tensor(64, 32, int(sizes[0]))
+    first, upstream = next(layer.parameters()), tensor(*x.shape)
+
+    def step() -> Any:
+        layer.zero_grad()
+        output = layer(x)
+        (output[0] if isinstance(output, tuple) else output).backward(upstream)
+        return first.grad
+
+    return step
+
+
+def doubled(images: Any, mode: str) -> Any:
+    return torch.nn.functional.interpolate(images, scale_factor=2, mode=mode)
+
+
 def catalogue() -> dict[str, Workload]:
     usual = partial(Workload, tolerance=TOLERANCE[USUAL])
     found = {
@@ -263,6 +281,16 @@ def catalogue() -> dict[str, Workload]:
     found["indexing.elements"] = Workload(
         lambda: partial(tensor(8000).__getitem__, tokens(200_000))
     )
+
+    for name, layer in {
+        "lstm": ("LSTM", 256, 256, 2),
+        "gru": ("GRU", 256, 256, 2),
+        "encoder": ("TransformerEncoderLayer", 256, 4, 1024, 0.0),
+    }.items():
+        found[f"layer.{name}"] = Workload(partial(layer_gradients, *layer), 1e-2 if CUDA else 1e-4)
+    for mode in ("nearest", "bilinear"):
+        resize = partial(doubled, mode=mode)
+        found[f"layer.{mode}"] = Workload(partial(applied, resize, (4, 64, 64, 64)))
 
     heads = (8, 16, 2048, 128) if CUDA else (1, 12, 1024, 64)
     transformer = partial(Workload, tolerance=5e-2 if CUDA else 1e-4)

@@ -38,7 +38,6 @@ _NAMES = {
     "export": "ExportedProgram export",
     "fft": "fft fft2 fftn ifft ifft2 ifftn irfft rfft",
     "jit.annotations": "BroadcastingList2",
-    "nn.modules.instancenorm": "InstanceNorm1d InstanceNorm2d InstanceNorm3d",
     "nn.parallel": "DataParallel DistributedDataParallel",
     "onnx.symbolic_opset11": "unsqueeze",
     "utils.data.distributed": "DistributedSampler",

@@ -87,6 +87,12 @@ CASES = {
         F.conv_transpose2d(images(x), y.view(2, 3, 1, 2)),
     ),
     "pooling": lambda x, y: (F.max_pool2d(images(x), 2, 1), F.avg_pool2d(images(x), 2, 1)),
+    "gates": lambda x, y: (
+        rl.ops.aten._lstm_memory(x, y, x - y, x * y),
+        rl.ops.aten._lstm_output(x, y),
+        rl.ops.aten._gru_candidate(x, y, x - y, x * y),
+        rl.ops.aten._gru_state(x, y, x - y, x * y),
+    ),
     "vmap": lambda x, y: rl.vmap(rl.mul)(x, y),
 }
 

@@ -6,8 +6,6 @@ import math
 import pytest
 from side_by_side import like_pytorch, outcome
 
-import rushlight
-
 # A layer's name and arguments, and the shape of its input.
 LAYERS = [
     ("Linear(5, 3)", (2, 5)),
@@ -187,13 +185,3 @@ def test_parametrizations(lib, leave_parametrized):
     yield outcome(lambda: parametrize.register_parametrization(layer, "bias", lib.nn.GLU()))
     parametrize.remove_parametrizations(layer, "weight", leave_parametrized)
     yield layer.weight, layer.weight is weight, parametrize.is_parametrized(layer)
-
-
-def test_an_absent_layer_says_so():
-    class Recurrent(rushlight.nn.LSTM):
-        pass
-
-    assert not isinstance(rushlight.nn.ReLU(), rushlight.nn.LSTM)
-    for kind in (rushlight.nn.LSTM, Recurrent):
-        with pytest.raises(NotImplementedError, match=r"torch\.nn\.LSTM"):
-            kind(2, 2)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import warnings
 
+from rushlight import Tensor
+
 _CODES = {"none": 0, "mean": 1, "sum": 2}
 
 
@@ -24,3 +26,12 @@ def code(reduction: str, size_average: bool | None = None, reduce: bool | None =
     if reduction not in _CODES:
         raise ValueError(f"reduction must be 'none', 'mean' or 'sum', but is {reduction!r}")
     return _CODES[reduction]
+
+
+def apply(
+    losses: Tensor, reduction: str, size_average: bool | None = None, reduce: bool | None = None
+) -> Tensor:
+    chosen = code(reduction, size_average, reduce)
+    if chosen == _CODES["none"]:
+        return losses
+    return losses.mean() if chosen == _CODES["mean"] else losses.sum()

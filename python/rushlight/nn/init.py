@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import warnings
+from collections.abc import Callable
+from typing import Any
 
 import rushlight
 from rushlight import Generator, Tensor, no_grad
@@ -210,3 +212,18 @@ def sparse_(
         for column in range(width):
             tensor[rushlight.randperm(height)[:zeros], column] = 0
     return tensor
+
+
+def _without_underscore(fill: Any) -> Callable[..., Tensor]:
+    def deprecated(*args: Any, **kwargs: Any) -> Tensor:
+        message = f"this name is deprecated; call nn.init.{fill.__name__}"
+        warnings.warn(message, FutureWarning, stacklevel=2)
+        return fill(*args, **kwargs)
+
+    return deprecated
+
+
+uniform, normal, constant = map(_without_underscore, (uniform_, normal_, constant_))
+eye, dirac, orthogonal, sparse = map(_without_underscore, (eye_, dirac_, orthogonal_, sparse_))
+xavier_uniform, xavier_normal = map(_without_underscore, (xavier_uniform_, xavier_normal_))
+kaiming_uniform, kaiming_normal = map(_without_underscore, (kaiming_uniform_, kaiming_normal_))

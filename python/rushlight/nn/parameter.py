@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 import rushlight
 from rushlight import _C, Tensor
-from rushlight._unsupported import unsupported
 
 __all__ = ["Buffer", "Parameter", "UninitializedBuffer", "UninitializedParameter", "is_lazy"]
 
@@ -81,9 +80,68 @@ class Buffer(Tensor, metaclass=_MarkedType):
         return cast(Self, marked)
 
 
-UninitializedParameter = unsupported("nn.parameter.UninitializedParameter", Parameter)
-UninitializedBuffer = unsupported("nn.parameter.UninitializedBuffer", Tensor)
+class UninitializedTensorMixin:
+    """A tensor with a dtype and a device, but no shape until `materialize` gives it one."""
+
+    cls_to_become: type
+    _USABLE = frozenset(
+        "__get__ __set__ to type is_floating_point is_complex requires_grad_".split()
+    )
+
+    def materialize(self: Any, shape: Any, device: Any = None, dtype: Any = None) -> None:
+        """Becomes an ordinary tensor, whose values are yet to be set."""
+        self.__class__ = self.cls_to_become
+        self.data = rushlight.empty(shape, device=device or self.device, dtype=dtype or self.dtype)
+
+    @property
+    def shape(self) -> Any:
+        raise RuntimeError("an uninitialized tensor has no shape until its module has been called")
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func.__name__ not in cls._USABLE:
+            raise ValueError(
+                f"{func.__name__} cannot take an {cls.__name__}: call its module once first"
+            )
+        with _C.DisableTorchFunctionSubclass():
+            result = func(*args, **(kwargs or {}))
+            # A module adopts a converted buffer, but only the data of a converted parameter.
+            is_moved = func.__name__ in ("to", "type") and type(result) is Tensor
+            return result.as_subclass(cls) if is_moved and cls is UninitializedBuffer else result
+
+    def __reduce_ex__(self: Any, protocol: object) -> tuple[Any, ...]:
+        return type(self), (self.requires_grad, self.device, self.dtype)
+
+    def __deepcopy__(self: Any, memo: dict[int, Any]) -> Any:
+        return type(self)(self.requires_grad, self.device, self.dtype)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}>"
+
+
+class UninitializedParameter(UninitializedTensorMixin, Parameter):  # type: ignore[override]
+    cls_to_become = Parameter
+
+    def __new__(cls, requires_grad: bool = True, device: Any = None, dtype: Any = None) -> Self:
+        nothing = rushlight.empty(0, device=device, dtype=dtype)
+        return Tensor._make_subclass(cls, nothing, requires_grad)
+
+
+class UninitializedBuffer(UninitializedTensorMixin, Tensor):  # type: ignore[override]
+    cls_to_become = Tensor
+
+    def __new__(
+        cls,
+        requires_grad: bool = False,
+        device: Any = None,
+        dtype: Any = None,
+        persistent: bool = True,
+    ) -> Self:
+        nothing = rushlight.empty(0, device=device, dtype=dtype)
+        buffer = Tensor._make_subclass(cls, nothing, requires_grad)
+        buffer.persistent, buffer._is_buffer = persistent, True
+        return buffer
 
 
 def is_lazy(param: object) -> bool:
-    return isinstance(param, (UninitializedParameter, UninitializedBuffer))
+    return isinstance(param, UninitializedTensorMixin)

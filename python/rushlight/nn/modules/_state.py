@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from rushlight import Tensor, no_grad
-from rushlight.nn.parameter import Parameter
+from rushlight.nn.parameter import Parameter, is_lazy
 
 if TYPE_CHECKING:
     from rushlight.nn.modules.module import Module
@@ -41,6 +41,8 @@ def load_tensor(module: Module, name: str, key: str, saved: object, assign: bool
     assert current is not None
     if not isinstance(saved, Tensor):
         return f'"{key}" should be a tensor, but is a {type(saved).__name__}'
+    if is_lazy(saved):
+        return None if is_lazy(current) else f'"{key}" was saved before it had a shape'
     if current.ndim == 0 and saved.shape == (1,):
         saved = saved[0]
     assert isinstance(saved, Tensor)

@@ -13,9 +13,9 @@ from rushlight.nn.modules.module import Module
 
 __all__ = [
     "CELU", "ELU", "GELU", "GLU", "SELU", "Hardshrink", "Hardsigmoid", "Hardswish", "Hardtanh",
-    "LeakyReLU", "LogSigmoid", "LogSoftmax", "Mish", "MultiheadAttention", "PReLU", "ReLU", "ReLU6",
-    "SiLU", "Sigmoid", "Softmax", "Softmin", "Softplus", "Softshrink", "Softsign", "Tanh",
-    "Tanhshrink", "Threshold",
+    "LeakyReLU", "LogSigmoid", "LogSoftmax", "Mish", "MultiheadAttention", "PReLU", "RReLU", "ReLU",
+    "ReLU6", "SiLU", "Sigmoid", "Softmax", "Softmax2d", "Softmin", "Softplus", "Softshrink",
+    "Softsign", "Tanh", "Tanhshrink", "Threshold",
 ]  # fmt: skip
 
 
@@ -124,6 +124,15 @@ class Softmax(_AlongDim):
         return F.softmax(input, self.dim)
 
 
+class Softmax2d(Module):
+    """Over the channels of each pixel."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.ndim not in (3, 4):
+            raise ValueError(f"Softmax2d takes 3 or 4 dimensions, but got {list(input.shape)}")
+        return F.softmax(input, -3)
+
+
 class Softmin(_AlongDim):
     def forward(self, input: Tensor) -> Tensor:
         return F.softmin(input, self.dim)
@@ -181,6 +190,17 @@ class LeakyReLU(_MaybeInPlace):
 
     def forward(self, input: Tensor) -> Tensor:
         return F.leaky_relu(input, self.negative_slope, self.inplace)
+
+
+class RReLU(_MaybeInPlace):
+    _shown = "lower upper"
+
+    def __init__(self, lower: float = 1 / 8, upper: float = 1 / 3, inplace: bool = False) -> None:
+        super().__init__(inplace)
+        self.lower, self.upper = lower, upper
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.rrelu(input, self.lower, self.upper, self.training, self.inplace)
 
 
 class Threshold(_MaybeInPlace):
@@ -311,10 +331,12 @@ class MultiheadAttention(Module):
         def reordered(x: Tensor) -> Tensor:
             return x.transpose(0, 1) if self.batch_first and x.ndim == 3 else x
 
+        # One tensor stays one, which is how self-attention is recognised.
+        inputs = {id(x): reordered(x) for x in (query, key, value)}
         output, shares = F.multi_head_attention_forward(
-            reordered(query),
-            reordered(key),
-            reordered(value),
+            inputs[id(query)],
+            inputs[id(key)],
+            inputs[id(value)],
             self.embed_dim,
             self.num_heads,
             self.in_proj_weight,

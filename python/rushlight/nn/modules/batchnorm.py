@@ -6,19 +6,19 @@ from typing import Any
 
 import rushlight
 from rushlight import Tensor
-from rushlight._unsupported import unsupported
 from rushlight.nn import functional as F
 from rushlight.nn.modules._layer import add_parameter, reset_to_identity, settings
+from rushlight.nn.modules.lazy import LazyModuleMixin, materialize, postpone
 from rushlight.nn.modules.module import Module
 
-__all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "SyncBatchNorm"]
+__all__ = [
+    "BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "LazyBatchNorm1d", "LazyBatchNorm2d",
+    "LazyBatchNorm3d", "SyncBatchNorm",
+]  # fmt: skip
 
 
-class _BatchNorm(Module):
-    """Uses the batch's statistics in training, and their running averages afterwards.
-
-    A `momentum` of None weighs all batches equally.
-    """
+class _NormBase(Module):
+    """A scale, a shift and running statistics for each channel, all optional."""
 
     _version = 2
     _input_ranks: tuple[int, ...]
@@ -60,25 +60,15 @@ class _BatchNorm(Module):
         self.reset_running_stats()
         reset_to_identity(self)
 
+    def _channels_of(self, input: Tensor) -> int:
+        return input.shape[1]
+
     def _check_input_dim(self, input: Tensor) -> None:
         if input.ndim not in self._input_ranks:
             ranks = " or ".join(map(str, self._input_ranks))
             raise ValueError(
                 f"{self._get_name()} takes {ranks} dimensions, but got {list(input.shape)}"
             )
-
-    def forward(self, input: Tensor) -> Tensor:
-        self._check_input_dim(input)
-        mean, variance, share = self.running_mean, self.running_var, self.momentum
-        if self.training and not self.track_running_stats:
-            mean = variance = None
-        elif self.training and self.num_batches_tracked is not None:
-            batches = self.num_batches_tracked.add_(1)
-            share = 1 / batches.item() if share is None else share
-        from_batch = self.training or (mean is None and variance is None)
-        return F.batch_norm(
-            input, mean, variance, self.weight, self.bias, from_batch, share or 0.0, self.eps
-        )
 
     def _load_from_state_dict(
         self,
@@ -100,6 +90,52 @@ class _BatchNorm(Module):
         return f"{self.num_features}, {options}, {settings(self, 'track_running_stats')}"
 
 
+class _BatchNorm(_NormBase):
+    """Uses the batch's statistics in training, and their running averages afterwards.
+
+    A `momentum` of None weighs all batches equally.
+    """
+
+    def forward(self, input: Tensor) -> Tensor:
+        self._check_input_dim(input)
+        mean, variance, share = self.running_mean, self.running_var, self.momentum
+        if self.training and not self.track_running_stats:
+            mean = variance = None
+        elif self.training and self.num_batches_tracked is not None:
+            batches = self.num_batches_tracked.add_(1)
+            share = 1 / batches.item() if share is None else share
+        from_batch = self.training or (mean is None and variance is None)
+        return F.batch_norm(
+            input, mean, variance, self.weight, self.bias, from_batch, share or 0.0, self.eps
+        )
+
+
+class _LazyNormBase(LazyModuleMixin, _NormBase):
+    def __init__(
+        self,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        device: Any = None,
+        dtype: Any = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        super().__init__(0, eps, momentum, affine, track_running_stats, device, dtype, bias=bias)
+        postpone(self, "weight bias running_mean running_var", device, dtype)
+
+    def reset_parameters(self) -> None:
+        if not self.has_uninitialized_params():
+            super().reset_parameters()
+
+    def initialize_parameters(self, input: Tensor) -> None:
+        self._check_input_dim(input)
+        self.num_features = self._channels_of(input)
+        shape = (self.num_features,)
+        materialize(self, weight=shape, bias=shape, running_mean=shape, running_var=shape)
+
+
 class BatchNorm1d(_BatchNorm):
     _input_ranks = (2, 3)
 
@@ -112,4 +148,51 @@ class BatchNorm3d(_BatchNorm):
     _input_ranks = (5,)
 
 
-SyncBatchNorm = unsupported("nn.SyncBatchNorm", _BatchNorm)
+class LazyBatchNorm1d(_LazyNormBase, _BatchNorm):
+    cls_to_become, _input_ranks = BatchNorm1d, BatchNorm1d._input_ranks
+
+
+class LazyBatchNorm2d(_LazyNormBase, _BatchNorm):
+    cls_to_become, _input_ranks = BatchNorm2d, BatchNorm2d._input_ranks
+
+
+class LazyBatchNorm3d(_LazyNormBase, _BatchNorm):
+    cls_to_become, _input_ranks = BatchNorm3d, BatchNorm3d._input_ranks
+
+
+class SyncBatchNorm(_BatchNorm):
+    """A batch norm of any rank. There is only ever one process, whose batch is the whole."""
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        process_group: Any = None,
+        device: Any = None,
+        dtype: Any = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        options = (eps, momentum, affine, track_running_stats, device, dtype)
+        super().__init__(num_features, *options, bias=bias)
+        self.process_group = process_group
+
+    def _check_input_dim(self, input: Tensor) -> None:
+        if input.ndim < 2:
+            raise ValueError(f"SyncBatchNorm takes 2 or more dimensions, not {list(input.shape)}")
+
+    @classmethod
+    def convert_sync_batchnorm(cls, module: Module, process_group: Any = None) -> Module:
+        """Replaces every batch norm in the tree by one of these that has the same tensors."""
+        for name, child in list(module.named_children()):
+            module.add_module(name, cls.convert_sync_batchnorm(child, process_group))
+        if not isinstance(module, _BatchNorm):
+            return module
+        options = (module.eps, module.momentum, module.affine, module.track_running_stats)
+        twin = SyncBatchNorm(module.num_features, *options, process_group).train(module.training)
+        for registry in ("_parameters", "_buffers", "_modules"):
+            getattr(twin, registry).update(getattr(module, registry))
+        return twin

@@ -12,7 +12,7 @@ from rushlight import Tensor
 from rushlight.nn.modules.module import Module, _enter, outline
 from rushlight.nn.parameter import Parameter
 
-__all__ = ["ModuleDict", "ModuleList", "ParameterDict", "ParameterList", "Sequential"]
+__all__ = ["Container", "ModuleDict", "ModuleList", "ParameterDict", "ParameterList", "Sequential"]
 
 
 def _position(index: SupportsIndex, length: int) -> int:
@@ -329,3 +329,12 @@ class ParameterDict(Module):
 
     def extra_repr(self) -> str:
         return _summary(self.items(), lambda tensor: tensor.type())
+
+
+class Container(Module):
+    """Deprecated: a module with the given children."""
+
+    def __init__(self, **kwargs: Module) -> None:
+        super().__init__()
+        for name in kwargs:
+            self.add_module(name, kwargs[name])

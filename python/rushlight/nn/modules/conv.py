@@ -9,9 +9,14 @@ from rushlight import Tensor
 from rushlight.nn import functional as F
 from rushlight.nn.common_types import _size_any_t, expand_size
 from rushlight.nn.modules._layer import add_parameter, new_parameter, reset_by_fan_in, settings
+from rushlight.nn.modules.lazy import LazyModuleMixin, materialize, postpone
 from rushlight.nn.modules.module import Module
 
-__all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d"]
+__all__ = [
+    "Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d",
+    "LazyConv1d", "LazyConv2d", "LazyConv3d", "LazyConvTranspose1d", "LazyConvTranspose2d",
+    "LazyConvTranspose3d",
+]  # fmt: skip
 
 _PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
 
@@ -49,10 +54,13 @@ class _ConvNd(Module):
         self.padding, self.padding_mode = padding, padding_mode
         self.transposed, self.output_padding = transposed, output_padding
         self._reversed_padding_repeated_twice = self._margins()
-        major, minor = (in_channels, out_channels) if transposed else (out_channels, in_channels)
-        self.weight = new_parameter((major, minor // groups, *kernel_size), device, dtype)
+        self.weight = new_parameter(self._weight_shape(), device, dtype)
         add_parameter(self, "bias", bias, (out_channels,), device, dtype)
         self.reset_parameters()
+
+    def _weight_shape(self) -> tuple[int, ...]:
+        major, minor = (self.out_channels, self.in_channels)[:: -1 if self.transposed else 1]
+        return major, minor // self.groups, *self.kernel_size
 
     def _margins(self) -> list[int]:
         """The padding in the form that `F.pad` takes."""
@@ -198,3 +206,48 @@ class ConvTranspose2d(_ConvTransposeNd):
 
 class ConvTranspose3d(_ConvTransposeNd):
     _rank = 3
+
+
+class _LazyConvXdMixin(LazyModuleMixin, _ConvNd):
+    """Takes the arguments of the convolution that follows it among the bases, but the first."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(0, *args, **kwargs)
+        postpone(self, "weight bias", self.weight.device, self.weight.dtype)
+
+    def reset_parameters(self) -> None:
+        if self.in_channels and not self.has_uninitialized_params():
+            super().reset_parameters()
+
+    def initialize_parameters(self, input: Tensor, *args: Any, **kwargs: Any) -> None:
+        rank = len(self.kernel_size)
+        if input.ndim - rank not in (1, 2):
+            raise RuntimeError(f"{self._get_name()} cannot take shape {list(input.shape)}")
+        if (channels := input.shape[-rank - 1]) % self.groups:
+            raise ValueError(f"{channels} channels do not divide into {self.groups} groups")
+        self.in_channels = channels
+        materialize(self, weight=self._weight_shape(), bias=(self.out_channels,))
+
+
+class LazyConv1d(_LazyConvXdMixin, Conv1d):
+    cls_to_become = Conv1d
+
+
+class LazyConv2d(_LazyConvXdMixin, Conv2d):
+    cls_to_become = Conv2d
+
+
+class LazyConv3d(_LazyConvXdMixin, Conv3d):
+    cls_to_become = Conv3d
+
+
+class LazyConvTranspose1d(_LazyConvXdMixin, ConvTranspose1d):
+    cls_to_become = ConvTranspose1d
+
+
+class LazyConvTranspose2d(_LazyConvXdMixin, ConvTranspose2d):
+    cls_to_become = ConvTranspose2d
+
+
+class LazyConvTranspose3d(_LazyConvXdMixin, ConvTranspose3d):
+    cls_to_become = ConvTranspose3d

@@ -8,9 +8,10 @@ from rushlight import Tensor
 from rushlight.nn import functional as F
 from rushlight.nn import init
 from rushlight.nn.modules._layer import add_parameter, new_parameter, reset_by_fan_in, settings
+from rushlight.nn.modules.lazy import LazyModuleMixin, materialize, postpone
 from rushlight.nn.modules.module import Module
 
-__all__ = ["Bilinear", "Identity", "Linear"]
+__all__ = ["Bilinear", "Identity", "LazyLinear", "Linear"]
 
 
 class Identity(Module):
@@ -48,6 +49,25 @@ class Linear(Module):
 
     def extra_repr(self) -> str:
         return f"{settings(self, 'in_features out_features')}, bias={self.bias is not None}"
+
+
+class LazyLinear(LazyModuleMixin, Linear):
+    cls_to_become = Linear
+
+    def __init__(
+        self, out_features: int, bias: bool = True, device: Any = None, dtype: Any = None
+    ) -> None:
+        super().__init__(0, out_features, bias, device, dtype)
+        postpone(self, "weight bias", device, dtype)
+
+    def reset_parameters(self) -> None:
+        if self.in_features and not self.has_uninitialized_params():
+            super().reset_parameters()
+
+    def initialize_parameters(self, input: Tensor) -> None:
+        self.in_features = input.shape[-1]
+        materialize(self, weight=(self.out_features, self.in_features), bias=(self.out_features,))
+        self.in_features = self.weight.shape[1]  # That of a loaded weight prevails.
 
 
 class NonDynamicallyQuantizableLinear(Linear):

@@ -13,7 +13,7 @@ from rushlight._unsupported import refuse
 from rushlight.nn.modules import _hooks, _state
 from rushlight.nn.modules._hooks import Hook, Hooks, for_all_modules
 from rushlight.nn.modules._state import _IncompatibleKeys
-from rushlight.nn.parameter import Buffer, Parameter
+from rushlight.nn.parameter import Buffer, Parameter, is_lazy
 from rushlight.utils.hooks import RemovableHandle
 
 _EXTRA_STATE_KEY_SUFFIX = "_extra_state"
@@ -547,7 +547,7 @@ class Module:
         self, destination: dict[str, Any], prefix: str, keep_vars: bool
     ) -> None:
         for name, tensor in Module._saved_tensors(self).items():
-            destination[prefix + name] = tensor if keep_vars else tensor.detach()
+            destination[prefix + name] = tensor if keep_vars or is_lazy(tensor) else tensor.detach()
         if self.__class__.get_extra_state is not Module.get_extra_state:
             destination[prefix + _EXTRA_STATE_KEY_SUFFIX] = self.get_extra_state()
 

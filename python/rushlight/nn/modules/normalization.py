@@ -10,7 +10,7 @@ from rushlight.nn.common_types import _size_any_t, expand_size
 from rushlight.nn.modules._layer import add_parameter, reset_to_identity, settings
 from rushlight.nn.modules.module import Module
 
-__all__ = ["GroupNorm", "LayerNorm", "RMSNorm"]
+__all__ = ["CrossMapLRN2d", "GroupNorm", "LayerNorm", "LocalResponseNorm", "RMSNorm"]
 
 
 class LayerNorm(Module):
@@ -102,3 +102,32 @@ class GroupNorm(Module):
     def extra_repr(self) -> str:
         options = f"{settings(self, 'eps affine')}, bias={self.bias is not None}"
         return f"{self.num_groups}, {self.num_channels}, {options}"
+
+
+class _ResponseNorm(Module):
+    def __init__(self, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> None:
+        super().__init__()
+        self.size, self.alpha, self.beta, self.k = size, alpha, beta, k
+
+    def extra_repr(self) -> str:
+        return f"{self.size}, {settings(self, 'alpha beta k')}"
+
+
+class LocalResponseNorm(_ResponseNorm):
+    def forward(self, input: Tensor) -> Tensor:
+        return F.local_response_norm(input, self.size, self.alpha, self.beta, self.k)
+
+
+class CrossMapLRN2d(_ResponseNorm):
+    """An older LocalResponseNorm. As in PyTorch, the first channel never leaves its window."""
+
+    def __init__(self, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1) -> None:
+        super().__init__(size, alpha, beta, k)
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.ndim != 4:
+            raise ValueError(f"CrossMapLRN2d takes 4 dimensions, but got {list(input.shape)}")
+        reach, squares = (self.size - 1) // 2, input.square()
+        others = F.pad(squares[:, 1:], (0, 0, 0, 0, reach + 1, reach))
+        energy = squares[:, :1] + others.unfold(1, 2 * reach + 1, 1).sum(-1)
+        return input * (self.k + self.alpha / self.size * energy) ** -self.beta

@@ -9,9 +9,9 @@ from rushlight.nn.modules._layer import settings
 from rushlight.nn.modules.module import Module
 
 __all__ = [
-    "ConstantPad1d", "ConstantPad2d", "ConstantPad3d", "ReflectionPad1d", "ReflectionPad2d",
-    "ReflectionPad3d", "ReplicationPad1d", "ReplicationPad2d", "ReplicationPad3d", "ZeroPad1d",
-    "ZeroPad2d", "ZeroPad3d",
+    "CircularPad1d", "CircularPad2d", "CircularPad3d", "ConstantPad1d", "ConstantPad2d",
+    "ConstantPad3d", "ReflectionPad1d", "ReflectionPad2d", "ReflectionPad3d", "ReplicationPad1d",
+    "ReplicationPad2d", "ReplicationPad3d", "ZeroPad1d", "ZeroPad2d", "ZeroPad3d",
 ]  # fmt: skip
 
 
@@ -86,3 +86,15 @@ class ReplicationPad2d(_Pad):
 
 class ReplicationPad3d(_Pad):
     _rank, _mode = 3, "replicate"
+
+
+class CircularPad1d(_Pad):
+    _rank, _mode = 1, "circular"
+
+
+class CircularPad2d(_Pad):
+    _rank, _mode = 2, "circular"
+
+
+class CircularPad3d(_Pad):
+    _rank, _mode = 3, "circular"

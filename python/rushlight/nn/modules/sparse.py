@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any, Self
 
 from rushlight import Tensor, no_grad
-from rushlight._unsupported import unsupported
 from rushlight.nn import functional as F
 from rushlight.nn import init
 from rushlight.nn.modules._layer import new_parameter, settings
@@ -15,8 +14,14 @@ from rushlight.nn.parameter import Parameter
 __all__ = ["Embedding", "EmbeddingBag"]
 
 
-class Embedding(Module):
-    """One vector for each index. The row `padding_idx` starts at zero and gets no gradient."""
+def _matrix_shape(embeddings: Tensor) -> tuple[int, int]:
+    if embeddings.ndim != 2:
+        raise AssertionError(f"embeddings must be a matrix, but got {list(embeddings.shape)}")
+    return embeddings.size(0), embeddings.size(1)
+
+
+class _Table(Module):
+    """The row `padding_idx` starts at zero and gets no gradient."""
 
     def __init__(
         self,
@@ -47,6 +52,19 @@ class Embedding(Module):
         else:
             raise AssertionError(f"the weight has shape {list(_weight.shape)}, not {list(shape)}")
 
+    def reset_parameters(self) -> None:
+        init.normal_(self.weight)
+        self._fill_padding_idx_with_zero()
+
+    def _fill_padding_idx_with_zero(self) -> None:
+        if self.padding_idx is not None:
+            with no_grad():
+                self.weight[self.padding_idx].zero_()
+
+
+class Embedding(_Table):
+    """One vector for each index."""
+
     @classmethod
     def from_pretrained(
         cls,
@@ -58,20 +76,9 @@ class Embedding(Module):
         scale_grad_by_freq: bool = False,
         sparse: bool = False,
     ) -> Self:
-        if embeddings.ndim != 2:
-            raise AssertionError(f"embeddings must be a matrix, but got {list(embeddings.shape)}")
-        rows, width = embeddings.shape
+        rows, width = _matrix_shape(embeddings)
         options = (padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse)
         return cls(rows, width, *options, _weight=embeddings, _freeze=freeze)
-
-    def reset_parameters(self) -> None:
-        init.normal_(self.weight)
-        self._fill_padding_idx_with_zero()
-
-    def _fill_padding_idx_with_zero(self) -> None:
-        if self.padding_idx is not None:
-            with no_grad():
-                self.weight[self.padding_idx].zero_()
 
     def forward(self, input: Tensor) -> Tensor:
         return F.embedding(
@@ -96,4 +103,58 @@ class Embedding(Module):
         return f"{self.num_embeddings}, {self.embedding_dim}, {changed}".removesuffix(", ")
 
 
-EmbeddingBag = unsupported("nn.EmbeddingBag", Module)
+class EmbeddingBag(_Table):
+    """The sum, mean or maximum of the vectors of each bag of indices."""
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        mode: str = "mean",
+        sparse: bool = False,
+        _weight: Tensor | None = None,
+        include_last_offset: bool = False,
+        padding_idx: int | None = None,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        options = (padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse, _weight)
+        super().__init__(num_embeddings, embedding_dim, *options, False, device, dtype)
+        self.mode, self.include_last_offset = mode, include_last_offset
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        embeddings: Tensor,
+        freeze: bool = True,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        mode: str = "mean",
+        sparse: bool = False,
+        include_last_offset: bool = False,
+        padding_idx: int | None = None,
+    ) -> Self:
+        options = (max_norm, norm_type, scale_grad_by_freq, mode, sparse, embeddings)
+        rows, width = _matrix_shape(embeddings)
+        bag = cls(rows, width, *options, include_last_offset, padding_idx)
+        return bag.requires_grad_(not freeze)
+
+    def forward(
+        self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
+    ) -> Tensor:
+        options = (self.max_norm, self.norm_type, self.scale_grad_by_freq, self.mode, self.sparse)
+        bagging = (per_sample_weights, self.include_last_offset, self.padding_idx)
+        return F.embedding_bag(input, self.weight, offsets, *options, *bagging)
+
+    def extra_repr(self) -> str:
+        parts = [
+            f"{self.num_embeddings}, {self.embedding_dim}",
+            settings(self, max_norm=None, norm_type=2, scale_grad_by_freq=False),
+            f"mode={self.mode!r}",
+            settings(self, padding_idx=None),
+        ]
+        return ", ".join(filter(None, parts))

@@ -6,12 +6,13 @@ from typing import Any
 
 from rushlight import Tensor
 from rushlight._aten import aten
-from rushlight._unsupported import unsupported
+from rushlight.nn.functional import normalize
 from rushlight.nn.modules.module import Module
-from rushlight.nn.utils.parametrize import register_parametrization
+from rushlight.nn.utils import _power_iteration as power
+from rushlight.nn.utils._orthogonal import _Orthogonal
+from rushlight.nn.utils.parametrize import _tensor_named, register_parametrization
 
-orthogonal = unsupported("nn.utils.parametrizations.orthogonal")
-spectral_norm = unsupported("nn.utils.parametrizations.spectral_norm")
+_FIRST_POWER_ITERATIONS = 15
 
 
 class _WeightNorm(Module):
@@ -39,3 +40,58 @@ def weight_norm(module: Module, name: str = "weight", dim: int | None = 0) -> Mo
     register_parametrization(module, name, _WeightNorm(dim), unsafe=True)
     module._register_load_state_dict_pre_hook(rename_older_keys)
     return module
+
+
+class _SpectralNorm(Module):
+    def __init__(
+        self, weight: Tensor, n_power_iterations: int = 1, dim: int = 0, eps: float = 1e-12
+    ) -> None:
+        super().__init__()
+        matrix = power.as_matrix(weight, dim)
+        self.n_power_iterations = power.check_iterations(n_power_iterations)
+        self.dim, self.eps = dim % weight.ndim, eps
+        if weight.ndim > 1:
+            for name, guess in zip(("_u", "_v"), power.first_guesses(matrix, eps)):
+                self.register_buffer(name, guess)
+            power.refine(matrix, self._u, self._v, _FIRST_POWER_ITERATIONS, eps)
+
+    def forward(self, weight: Tensor) -> Tensor:
+        if weight.ndim == 1:
+            return normalize(weight, dim=0, eps=self.eps)
+        matrix = power.as_matrix(weight, self.dim)
+        if self.training:
+            power.refine(matrix, self._u, self._v, self.n_power_iterations, self.eps)
+        return weight / power.estimate(matrix, self._u, self._v)
+
+    def right_inverse(self, value: Tensor) -> Tensor:
+        return value
+
+
+def spectral_norm(
+    module: Module,
+    name: str = "weight",
+    n_power_iterations: int = 1,
+    eps: float = 1e-12,
+    dim: int | None = None,
+) -> Module:
+    """Divides the weight by its largest singular value, whose estimate improves in training."""
+    weight, rows = _tensor_named(module, name), power.output_dim(module, dim)
+    return register_parametrization(
+        module, name, _SpectralNorm(weight, n_power_iterations, rows, eps)
+    )
+
+
+def orthogonal(
+    module: Module,
+    name: str = "weight",
+    orthogonal_map: str | None = None,
+    *,
+    use_trivialization: bool = True,
+) -> Module:
+    """Keeps the rows or the columns, whichever are fewer, orthonormal."""
+    weight = _tensor_named(module, name)
+    if weight.ndim < 2:
+        raise ValueError(f"only matrices can be orthogonal, but '{name}' is {list(weight.shape)}")
+    usual = "matrix_exp" if weight.size(-2) == weight.size(-1) else "householder"
+    step = _Orthogonal(weight, orthogonal_map or usual, use_trivialization)
+    return register_parametrization(module, name, step, unsafe=True)

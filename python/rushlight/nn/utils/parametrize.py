@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
 from rushlight import Tensor, no_grad
@@ -24,7 +26,43 @@ def _in_role_of(model: Tensor, value: Tensor) -> Tensor:
 
 
 def _inverted(step: Module, value: Any) -> Any:
-    return step.right_inverse(value) if hasattr(step, "right_inverse") else value
+    """For a first value only, a step that cannot be inverted counts as the identity."""
+    with suppress(NotImplementedError):
+        return step.right_inverse(value) if hasattr(step, "right_inverse") else value
+    return value
+
+
+def _tensor_named(module: Module, name: str) -> Tensor:
+    found = getattr(module, name, None)
+    if not isinstance(found, Tensor):
+        raise ValueError(f"{module._get_name()} has no tensor named '{name}'")
+    return found
+
+
+class _Cache(threading.local):
+    weights: dict[Module, Tensor] | None = None
+
+
+_cache = _Cache()
+
+
+@contextmanager
+def cached() -> Iterator[None]:
+    """Within a `with` statement, each weight is computed only at its first use."""
+    outer = _cache.weights
+    _cache.weights = {} if outer is None else outer
+    try:
+        yield
+    finally:
+        _cache.weights = outer
+
+
+def _computed(steps: Module) -> Tensor:
+    if (weights := _cache.weights) is None:
+        return steps()
+    if steps not in weights:
+        weights[steps] = steps()
+    return weights[steps]
 
 
 class ParametrizationList(ModuleList):
@@ -32,6 +70,7 @@ class ParametrizationList(ModuleList):
 
     def __init__(self, modules: Sequence[Module], original: Tensor, unsafe: bool = False) -> None:
         super().__init__(modules)
+        self.unsafe = unsafe
         parts = self._parts_of(original)
         self.is_tensor = isinstance(parts, Tensor)
         self.ntensors = 1 if self.is_tensor else len(parts)
@@ -55,9 +94,16 @@ class ParametrizationList(ModuleList):
         """Sets the originals so that they give `value`."""
         if not all(hasattr(step, "right_inverse") for step in self):
             raise RuntimeError("a weight can be assigned only if each step has a right_inverse")
-        parts = self._parts_of(value)
-        for name, part in zip(self._names(), [parts] if self.is_tensor else parts):
-            getattr(self, name).data = part
+        parts: Any = value
+        with no_grad():
+            for step in reversed(list(self)):
+                parts = step.right_inverse(parts)
+        parts = [parts] if isinstance(parts, Tensor) else list(parts)
+        originals = [getattr(self, name) for name in self._names()]
+        if [part.dtype for part in parts] != [original.dtype for original in originals]:
+            raise ValueError("right_inverse must keep the number and the dtypes of the originals")
+        for original, part in zip(originals, parts):
+            original.data = part
 
     def forward(self) -> Tensor:
         values = [getattr(self, name) for name in self._names()]
@@ -93,9 +139,7 @@ def register_parametrization(
     module: Module, tensor_name: str, parametrization: Module, *, unsafe: bool = False
 ) -> Module:
     """From now on `module.<tensor_name>` is `parametrization` of what it was."""
-    before = getattr(module, tensor_name, None)
-    if not isinstance(before, Tensor):
-        raise ValueError(f"{module._get_name()} has no tensor named '{tensor_name}'")
+    before = _tensor_named(module, tensor_name)
     parametrization.train(module.training)
     if not unsafe:
         with no_grad():
@@ -116,7 +160,7 @@ def register_parametrization(
         _give_own_class(module)
     module.parametrizations[tensor_name] = steps
     computed = property(
-        lambda self: self.parametrizations[tensor_name](),
+        lambda self: _computed(self.parametrizations[tensor_name]),
         lambda self, value: self.parametrizations[tensor_name].right_inverse(value),
     )
     setattr(type(module), tensor_name, computed)
@@ -145,3 +189,24 @@ def remove_parametrizations(
     else:
         _register(module, tensor_name, _in_role_of(steps.original0, value))
     return module
+
+
+def type_before_parametrizations(module: Module) -> type:
+    return type(module).__bases__[0] if is_parametrized(module) else type(module)
+
+
+def transfer_parametrizations_and_params(
+    from_module: Module, to_module: Module, tensor_name: str | None = None
+) -> Module:
+    """Makes `to_module` share the steps and the originals of one weight, or of all."""
+    if not is_parametrized(from_module):
+        return to_module
+    for name in list(from_module.parametrizations) if tensor_name is None else [tensor_name]:
+        source = from_module.parametrizations[name]
+        if not hasattr(to_module, name):
+            to_module.register_parameter(name, Parameter(source().detach()))
+        for step in source:
+            register_parametrization(to_module, name, step)
+        for original in source._names():
+            setattr(to_module.parametrizations[name], original, getattr(source, original))
+    return to_module

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+import rushlight
 from rushlight import Tensor
 from rushlight._aten import aten
 
@@ -15,6 +16,8 @@ def _additive(mask: Tensor, shapes: list[tuple[int, ...]], like: Tensor) -> Tens
         raise RuntimeError(f"attention: a mask has shape {list(mask.shape)}, but needs {wanted}")
     if mask.is_floating_point():
         return mask
+    if mask.dtype != rushlight.bool:
+        raise AssertionError(f"attention: a mask must hold bools or floats, but is {mask.dtype}")
     return like.new_zeros(mask.shape).masked_fill(mask, -math.inf)
 
 
@@ -68,7 +71,7 @@ def multi_head_attention_forward(
         raise AssertionError(f"attention: {list(query.shape)} lacks {embed_dim_to_check} features")
     if is_causal and attn_mask is None:
         raise RuntimeError("attention: is_causal only describes attn_mask, which must be given")
-    is_batched = query.ndim == 3
+    is_batched, is_self_attention = query.ndim == 3, query is key is value
     if not is_batched:
         query, key, value = query[:, None], key[:, None], value[:, None]
         key_padding_mask = None if key_padding_mask is None else key_padding_mask[None]
@@ -77,14 +80,20 @@ def multi_head_attention_forward(
     def split_heads(x: Tensor) -> Tensor:
         return x.unflatten(-1, (num_heads, -1)).permute(1, 2, 0, 3)
 
-    weights = (q_proj_weight, k_proj_weight, v_proj_weight)
-    if not use_separate_proj_weight:
-        weights = aten.chunk(in_proj_weight, 3)
-    biases = (None,) * 3 if in_proj_bias is None else in_proj_bias.chunk(3)
-    q, k, v = map(split_heads, map(aten.linear, (query, key, value), weights, biases))
+    if is_self_attention and not use_separate_proj_weight:
+        projected = aten.linear(query, in_proj_weight, in_proj_bias).chunk(3, -1)
+    else:
+        weights = (q_proj_weight, k_proj_weight, v_proj_weight)
+        if not use_separate_proj_weight:
+            weights = aten.chunk(in_proj_weight, 3)
+        biases = (None,) * 3 if in_proj_bias is None else in_proj_bias.chunk(3)
+        projected = map(aten.linear, (query, key, value), weights, biases)
+    q, k, v = map(split_heads, projected)
     k = k if static_k is None else static_k.unflatten(0, (batch, num_heads))
     v = v if static_v is None else static_v.unflatten(0, (batch, num_heads))
-    bias = _score_bias(attn_mask, key_padding_mask, q, k.shape[2])
+    # The fused kernel then skips the hidden half, and reads no mask.
+    is_causal = is_causal and key_padding_mask is None and not need_weights
+    bias = None if is_causal else _score_bias(attn_mask, key_padding_mask, q, k.shape[2])
 
     extra_entries = [] if bias_k is None or bias_v is None else [(bias_k, bias_v)]
     if add_zero_attn:
@@ -105,6 +114,6 @@ def multi_head_attention_forward(
         shares = shares.mean(1) if average_attn_weights else shares
         shares = shares if is_batched else shares[0]
     else:
-        mixed = aten.scaled_dot_product_attention(q, k, v, bias, dropout_p)
+        mixed = aten.scaled_dot_product_attention(q, k, v, bias, dropout_p, is_causal)
     output = aten.linear(mixed.permute(2, 0, 1, 3).flatten(2), out_proj_weight, out_proj_bias)
     return (output if is_batched else output[:, 0]), shares

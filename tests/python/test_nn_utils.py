@@ -1,0 +1,136 @@
+"""Lazy modules and nn.utils do what PyTorch's do."""
+
+import copy
+import pickle
+
+import pytest
+from side_by_side import like_pytorch, outcome, submodule
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+def observe(lib, layer, *shape):
+    """Two calls share one backward pass, as those of a GAN's critic do."""
+    layer.zero_grad()
+    output = layer(lib.randn(shape).double()) * layer(lib.randn(shape).double())
+    output.sum().backward()
+    gradients = {name: parameter.grad for name, parameter in layer.named_parameters()}
+    return repr(layer), output, gradients, copy.deepcopy(layer.state_dict())
+
+
+@pytest.mark.parametrize("kind", ["weight_norm", "spectral_norm"])
+@like_pytorch
+def test_normalising_hooks(lib, kind):
+    add, remove = getattr(lib.nn.utils, kind), getattr(lib.nn.utils, f"remove_{kind}")
+    layer = add(lib.nn.ConvTranspose1d(2, 3, 2).double())
+    yield layer.weight, dict(layer.state_dict()._metadata), outcome(lambda: add(layer))
+    yield observe(lib, layer, 1, 2, 4), observe(lib, layer.eval(), 1, 2, 4)
+    yield observe(lib, remove(layer), 1, 2, 4), outcome(lambda: remove(layer))
+
+
+@pytest.mark.parametrize("name", ["weight", "bias"])
+@like_pytorch
+def test_spectral_norm_parametrization(lib, name):
+    layer = lib.nn.utils.parametrizations.spectral_norm(lib.nn.Linear(9, 9).double(), name)
+    return observe(lib, layer, 2, 9), observe(lib, layer.eval(), 2, 9)
+
+
+@pytest.mark.parametrize("trivialise", [True, False])
+@pytest.mark.parametrize("kind", [None, "matrix_exp", "cayley", "householder"])
+@pytest.mark.parametrize("shape", [(3, 3), (2, 4), (4, 2)])
+@like_pytorch
+def test_orthogonal(lib, shape, kind, trivialise):
+    layer = lib.nn.Linear(*shape).double()
+    lib.nn.utils.parametrizations.orthogonal(layer, "weight", kind, use_trivialization=trivialise)
+    yield layer.weight, list(layer.state_dict())
+    off_diagonal = 1 - lib.eye(*shape[::-1])
+    layer.parametrizations.weight.original.data += 4 * lib.rand(shape[::-1]) * off_diagonal
+    yield observe(lib, layer, 2, shape[0])[:3]
+    yield outcome(lambda: setattr(layer, "weight", lib.eye(*shape[::-1]).double())), layer.weight
+
+
+@pytest.mark.parametrize("shape", [(3, 5), (5, 2, 2)])
+@like_pytorch
+def test_orthogonal_initialiser(lib, shape):
+    return lib.nn.init.orthogonal_(lib.empty(shape, dtype=lib.float64), 2.0), lib.rand(1)
+
+
+@like_pytorch
+def test_cache_and_transfer_of_parametrizations(lib):
+    parametrize = lib.nn.utils.parametrize
+    layer, other = lib.nn.Linear(2, 2), lib.nn.Linear(2, 2)
+    parametrize.register_parametrization(layer, "weight", lib.nn.Tanh())
+    with parametrize.cached():
+        yield layer.weight is layer.weight
+    yield layer.weight is layer.weight, parametrize.type_before_parametrizations(layer).__name__
+    parametrize.transfer_parametrizations_and_params(layer, other)
+    yield other.weight, other.state_dict()
+
+
+@pytest.mark.parametrize(
+    "call",
+    """
+    identity(m,'weight') random_unstructured(m,'weight',0.3) l1_unstructured(m,'weight',5)
+    l1_unstructured(m,'bias',0.4,lib.rand(5)) random_structured(m,'weight',1,1)
+    ln_structured(m,'weight',0.4,1,0) custom_from_mask(m,'bias',lib.rand(5)>0.5)
+    global_unstructured([(m,'weight'),(m,'bias')],L1Unstructured,amount=0.3)
+    l1_unstructured(m,'weight',99) l1_unstructured(m,'weight',1.5) random_structured(m,'bias',1,0)
+    """.split(),
+)
+@like_pytorch
+def test_pruning(lib, call):
+    prune, layer = submodule(lib, "nn.utils.prune"), lib.nn.Linear(4, 5).double()
+    for _ in range(3):
+        yield outcome(lambda: eval(call, {**vars(prune), "m": layer, "lib": lib}) and None)
+        yield layer.weight.clone(), layer.bias.clone(), prune.is_pruned(layer)
+    yield dict(sorted(layer.state_dict().items()))
+    yield outcome(lambda: prune.remove(layer, "weight").weight)
+    yield layer(lib.ones(4).double())
+
+
+@like_pytorch
+def test_fusion(lib):
+    nn, norm = lib.nn, lib.nn.BatchNorm1d(3)
+    norm(lib.randn(4, 3))
+    norm.eval().bias.data.normal_()
+    yield nn.utils.fuse_linear_bn_eval(nn.Linear(2, 3).eval(), norm).state_dict()
+    yield nn.utils.fuse_conv_bn_eval(nn.Conv1d(2, 3, 2, bias=False).eval(), norm).state_dict()
+    yield nn.utils.fuse_conv_bn_eval(nn.ConvTranspose1d(2, 3, 2).eval(), norm, True).state_dict()
+    yield outcome(lambda: nn.utils.fuse_conv_bn_eval(nn.Conv1d(2, 3, 2), norm))
+
+
+@like_pytorch
+def test_small_helpers(lib):
+    utils = lib.nn.utils
+    layer = utils.skip_init(lib.nn.Conv2d, 2, 3, 2)
+    utils.vector_to_parameters(lib.randn(27), layer.parameters())
+    yield utils.parameters_to_vector(layer.parameters())
+    yield utils.stateless.functional_call(layer, {"bias": lib.ones(3)}, lib.ones(2, 2, 2))
+    yield utils.convert_conv2d_weight_memory_format(layer, lib.channels_last).weight.stride()
+    model = lib.nn.Sequential(lib.nn.BatchNorm2d(2, bias=False).eval())
+    weight = model[0].weight
+    lib.nn.SyncBatchNorm.convert_sync_batchnorm(model)
+    yield repr(model), model[0].weight is weight, model[0].training
+
+
+@like_pytorch
+def test_a_lazy_module_is_converted_copied_and_loaded(lib):
+    def build():
+        return lib.nn.Sequential(lib.nn.LazyLinear(3), lib.nn.LazyBatchNorm1d()).double()
+
+    model, x = build(), lib.randn(4, 2).double()
+    weight = model[0].weight
+    yield repr(weight), weight.dtype, repr(model[1].running_mean), model[1].running_mean.dtype
+    yield repr(model.load_state_dict(build().state_dict()))
+    yield repr(pickle.loads(pickle.dumps(weight))), copy.deepcopy(model[0])(x), repr(model)
+    yield model(x), model[0].weight is weight, type(weight).__name__
+    loaded = build()
+    loaded.load_state_dict(model.state_dict())
+    yield loaded.eval()(x), repr(loaded[0]), loaded.state_dict()
+
+
+@like_pytorch
+def test_a_recurrent_weight_can_be_derived(lib):
+    layer = lib.nn.utils.parametrizations.weight_norm(lib.nn.GRU(2, 3), "weight_hh_l0")
+    layer(lib.randn(3, 2))[0].sum().backward()
+    return [parameter.grad for parameter in layer.parameters()]
