@@ -55,8 +55,9 @@ __getattr__, __dir__ = _lazy.lazy_attributes(
     __name__,
     """
     _dynamo _subclasses _utils accelerator amp ao autograd backends compiler cpu cuda distributed
-    distributions export fft func functional fx hub jit library linalg mps nn onnx optim overrides
-    profiler random serialization special storage testing types utils version xpu
+    distributions export fft func functional futures fx hub jit library linalg mps multiprocessing
+    nn onnx optim overrides profiler random serialization special storage testing types utils
+    version xpu
     """,
     {
         "_checks": """

@@ -40,7 +40,6 @@ _NAMES = {
     "jit.annotations": "BroadcastingList2",
     "nn.parallel": "DataParallel DistributedDataParallel",
     "onnx.symbolic_opset11": "unsqueeze",
-    "utils.data.distributed": "DistributedSampler",
     "utils.model_zoo": "load_url tqdm",
 }
 

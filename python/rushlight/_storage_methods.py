@@ -51,6 +51,17 @@ class StorageMethods(_Storage):
     def cuda(self, device: Any = None, non_blocking: bool = False) -> _C.UntypedStorage:
         return self.to(device="cuda" if device is None else device)
 
+    def is_shared(self) -> bool:
+        return self.is_cuda or _C.is_in_segment(self)
+
+    def share_memory_(self) -> _C.UntypedStorage:
+        # This import also teaches Python's own `multiprocessing` to send the memory, not a copy.
+        from rushlight.multiprocessing._segments import share
+
+        if not self.is_cuda:
+            share(self)
+        return self
+
     def __copy__(self) -> _C.UntypedStorage:
         return self.clone()
 

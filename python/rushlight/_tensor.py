@@ -7,7 +7,6 @@ from rushlight._C import Tensor
 from rushlight._conversion import cuda_device
 from rushlight._defaults import DeviceMethods
 from rushlight._storage_methods import StorageMethods
-from rushlight._unsupported import refuse
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -48,7 +47,8 @@ def _rebuild_from_type_v2(
     rebuild: Callable[..., Tensor], kind: Any, args: tuple[Any, ...], state: Any
 ) -> Tensor:
     """Stored files name this function."""
-    tensor = rebuild(*args)
+    if not isinstance(tensor := rebuild(*args), Tensor):
+        raise TypeError(f"expected to rebuild a tensor, but got {tensor.__class__.__name__}")
     if isinstance(kind, type) and type(tensor) is not kind:
         tensor = Tensor._make_subclass(kind, tensor, tensor.requires_grad)
     if hasattr(kind, "__setstate__"):
@@ -188,10 +188,12 @@ class TensorMethods(_Tensor):
         return TypedStorage(wrap_storage=self.untyped_storage(), dtype=self.dtype)
 
     def is_shared(self) -> bool:
-        return self.is_cuda
+        return self.untyped_storage().is_shared()
 
     def share_memory_(self) -> Tensor:
-        refuse("Tensor.share_memory_")
+        """Moves the storage, with all of its views, to memory that other processes can map."""
+        self.untyped_storage().share_memory_()
+        return self
 
     # Python's protocols
 

@@ -40,6 +40,22 @@ class TypedStorage:
 
     __len__ = size
 
+    def is_shared(self) -> bool:
+        return self._untyped_storage.is_shared()
+
+    def share_memory_(self) -> TypedStorage:
+        self._untyped_storage.share_memory_()
+        return self
+
+    def to(self, *, device: Any, non_blocking: bool = False) -> TypedStorage:
+        return TypedStorage(wrap_storage=self._untyped_storage.to(device=device), dtype=self.dtype)
+
+    def cpu(self) -> TypedStorage:
+        return self.to(device="cpu")
+
+    def cuda(self, device: Any = None, non_blocking: bool = False) -> TypedStorage:
+        return self.to(device="cuda" if device is None else device)
+
     def __reduce__(self) -> tuple[Any, ...]:
         from rushlight.serialization import save
 

@@ -64,7 +64,7 @@ def test_a_star_import_brings_the_lazy_names():
         lambda: rushlight.ao.quantization.QuantStub(),
         lambda: rushlight.optim.SparseAdam(),
         lambda: rushlight.distributed.init_process_group("gloo"),
-        lambda: rushlight.utils.data.DataLoader([], collate_fn=list, num_workers=2),
+        lambda: rushlight.utils.data.IterDataPipe(),
         lambda: rushlight._aten.aten.no_such_op(),
     ],
 )

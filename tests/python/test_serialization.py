@@ -7,6 +7,7 @@ import pickle
 import threading
 import zipfile
 
+import numpy as np
 import pytest
 import torch
 from side_by_side import assert_same
@@ -107,8 +108,6 @@ def test_damage_is_reported():
     flipped = bytearray(good)
     flipped[good.index(b"\x00\x00\xc0\x3f")] ^= 1
     for bad in (
-        b"",
-        b"<html>",
         good[:-10],
         bytes(flipped),
         edited(good, "data/0", lambda data: data[:8]),
@@ -125,3 +124,105 @@ def test_a_failed_save_keeps_the_earlier_file(tmp_path):
         rushlight.save([rushlight.ones(2), threading.Lock()], tmp_path / "a.pt")
     assert os.listdir(tmp_path) == ["a.pt"]
     assert rushlight.load(tmp_path / "a.pt") == 1
+
+
+def test_pytorch_reads_our_legacy_format_and_mixed_dtypes():
+    ones = rushlight.ones(3)
+    for is_zip in (False, True):
+        file, values = io.BytesIO(), [ones, ones[1:], ones.view(rushlight.int32)]
+        rushlight.save([values, rushlight.strided], file, _use_new_zipfile_serialization=is_zip)
+        loaded, layout = torch.load(io.BytesIO(file.getvalue()))
+        assert_same(values, loaded)
+        assert loaded[1].data_ptr() == loaded[0][1:].data_ptr() and layout is torch.strided
+        assert rushlight.load(io.BytesIO(file.getvalue()))[1] is rushlight.strided
+
+
+def test_whole_modules_in_the_legacy_format():
+    model, file = torch.nn.Linear(2, 3), io.BytesIO()
+    torch.save(model, file, _use_new_zipfile_serialization=False)
+    loaded = rushlight.load(io.BytesIO(file.getvalue()), weights_only=False)
+    assert_same(loaded.state_dict(), model.state_dict())
+
+
+@pytest.mark.parametrize(("writer", "reader"), [(torch, rushlight), (rushlight, torch)])
+def test_an_optimiser_resumes_under_the_other_library(writer, reader, tmp_path):
+    def step(weight, optimizer):
+        optimizer.zero_grad()
+        weight.square().sum().backward()
+        optimizer.step()
+        return weight.tolist()
+
+    weight = writer.arange(3.0).requires_grad_()
+    step(weight, optimizer := writer.optim.AdamW([weight], 0.1, amsgrad=True))
+    writer.save([weight, optimizer.state_dict()], tmp_path / "a.pt")
+    twin, state = reader.load(tmp_path / "a.pt")
+    (resumed := reader.optim.AdamW([twin])).load_state_dict(state)
+    assert step(twin, resumed) == pytest.approx(step(weight, optimizer), rel=1e-6)
+
+
+@pytest.mark.parametrize("protocol", [2, 5])
+def test_numpy_needs_no_trust(protocol):
+    grid = np.arange(24.0).reshape(2, 3, 4)
+    values = [np.float32(0.5), np.bool_(1), np.str_("ab"), np.datetime64("2020-01-02"), grid.T]
+    values += [grid.astype(">i2"), grid.transpose(1, 0, 2), np.array(["a", "bc"]), np.empty((0, 2))]
+    torch.save(values, file := io.BytesIO(), pickle_protocol=protocol)
+    for loaded, value in zip(rushlight.load(io.BytesIO(file.getvalue())), values, strict=True):
+        assert type(loaded) is type(value) and np.array_equal(loaded, value)
+        assert loaded.dtype.newbyteorder("=") == value.dtype.newbyteorder("=")
+
+
+def test_numpy_objects_need_trust():
+    class Call:
+        def __reduce__(self):
+            return np.ndarray, ((1,), "f4")
+
+    for value in (np.array([None]), np.zeros(1, "f4,O"), Call()):
+        with pytest.raises(pickle.UnpicklingError, match="weights_only=False"):
+            rushlight.load(io.BytesIO(saved(value)))
+
+
+def test_unsafe_names_are_listed():
+    file = io.BytesIO(saved([fractions.Fraction(1, 3), rushlight.ones(1), np.ones(1), {1}]))
+    assert rushlight.serialization.get_unsafe_globals_in_checkpoint(file) == ["fractions.Fraction"]
+
+
+def test_a_file_without_checksums_or_with_compression():
+    torch.serialization.set_crc32_options(False)
+    try:
+        torch.save(torch.arange(3), file := io.BytesIO())
+    finally:
+        torch.serialization.set_crc32_options(True)
+    assert rushlight.load(io.BytesIO(file.getvalue())).tolist() == [0, 1, 2]
+    with zipfile.ZipFile(io.BytesIO(saved(rushlight.arange(3)))) as old:
+        with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as new:
+            for name in old.namelist():
+                new.writestr(name, old.read(name))
+    assert rushlight.load(io.BytesIO(file.getvalue())).tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "empty"),
+        (b"PK\x03\x04" + bytes(99), "truncated"),
+        (b"\n<!DOCTYPE html>", "web page"),
+        (b"version https://git-lfs", "Git LFS"),
+        (b'\x40\0\0\0\0\0\0\0{"weight"', "safetensors"),
+        (pickle.dumps([1]), "plain pickle"),
+        (b"hello", "unknown format"),
+    ],
+)
+def test_a_foreign_file_is_named(content, cause):
+    with pytest.raises((EOFError, RuntimeError, pickle.UnpicklingError), match=cause):
+        rushlight.load(io.BytesIO(content))
+
+
+def test_any_damaged_byte_is_harmless_or_reported():
+    good = saved({"w": rushlight.arange(4.0)})
+    for position in range(len(good)):
+        (content := bytearray(good))[position] ^= 0x41
+        try:
+            loaded = rushlight.load(io.BytesIO(content))
+        except (RuntimeError, pickle.UnpicklingError):
+            continue
+        assert loaded["w"].tolist() == [0, 1, 2, 3]

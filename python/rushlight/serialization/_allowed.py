@@ -23,12 +23,18 @@ _NAMES = {
         _rebuild_tensor _rebuild_tensor_v2 _rebuild_tensor_v3
     """,
     "torch.nn.parameter": "Parameter",
+    "torch.serialization": "_get_layout",
     "torch.storage": "UntypedStorage",
 }
 _BUILT_IN = {f"{module}.{name}" for module, names in _NAMES.items() for name in names.split()}
 
 # By the name that a pickle gives, each as it was added: an object, or a pair of it and a name.
 _added: dict[str, Any] = {}
+
+
+def path_of(module: str, name: str) -> str:
+    """Protocol 2 writes the built-ins under their module's name in Python 2."""
+    return f"{'builtins' if module == '__builtin__' else module}.{name}"
 
 
 def is_built_in(name: str) -> bool:

@@ -2,15 +2,22 @@
 
 A checkpoint is a zip file with one folder. In it `data.pkl` pickles the object, referring to each
 storage by a key, and `data/<key>` holds that storage's bytes.
+
+The legacy format, from before PyTorch 1.6, is five pickles: a magic number, a version, facts about
+the machine, the object, and the keys. Each storage follows, after its number of elements.
 """
 
 from __future__ import annotations
 
 import ctypes
+from typing import Any
 
+from rushlight import _C
 from rushlight._C import UntypedStorage
 
 LOCAL_HEADER_BYTES = 30  # Of a zip entry, before its name and its extra field.
+LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
+LEGACY_VERSION = 1001
 
 
 def renamed(module: str, old: str, new: str) -> str:
@@ -19,8 +26,22 @@ def renamed(module: str, old: str, new: str) -> str:
     return new + dot + rest if package == old else module
 
 
+def _get_layout(name: str) -> _C.layout:
+    """Stored files name this function, as a member of the package."""
+    if not isinstance(layout := getattr(_C, name.removeprefix("torch."), None), _C.layout):
+        raise ValueError(f"there is no layout named {name!r}")
+    return layout
+
+
+_get_layout.__module__ = "rushlight.serialization"
+
+
 def bytes_of(storage: UntypedStorage) -> memoryview:
-    """The memory of a CPU storage, valid for as long as the caller keeps the storage."""
+    """The memory of a CPU storage."""
     if not storage.nbytes():
         return memoryview(bytearray())
-    return memoryview((ctypes.c_char * storage.nbytes()).from_address(storage.data_ptr())).cast("B")
+    if not storage.data_ptr():
+        raise RuntimeError("a tensor inside vmap, or one that has no data, cannot be stored")
+    array: Any = (ctypes.c_char * storage.nbytes()).from_address(storage.data_ptr())
+    array.owner = storage[:]  # A slice keeps the memory alive and in place.
+    return memoryview(array).cast("B")

@@ -2,68 +2,67 @@
 
 from __future__ import annotations
 
+import io
 import os
 import pickle
-import struct
-import zipfile
-from collections.abc import Callable
-from typing import IO, Any
+import pickletools
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import IO, Any, NoReturn
 
 from rushlight import _C
 from rushlight._C import UntypedStorage
 from rushlight._unsupported import refuse
-from rushlight.serialization import _allowed
-from rushlight.serialization._format import LOCAL_HEADER_BYTES, bytes_of, renamed
+from rushlight.serialization import _allowed, _numpy
+from rushlight.serialization._archive import ZIP_SIGNATURE, Archive, fill
+from rushlight.serialization._format import LEGACY_MAGIC, bytes_of
+from rushlight.serialization._unpickle import Unpickling
 from rushlight.storage import TypedStorage
 from rushlight.types import FileLike
 
-_LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
-_CHUNK_BYTES = 1 << 20
+_HEAD_BYTES = 512
+_FOREIGN = {
+    rb"version https://git-lfs": "a Git LFS pointer; fetch the real file with git lfs pull",
+    rb"\s*<": "a web page, as a failed download leaves",
+    rb'.{4}\0{4}\{["}]': "in the safetensors format; use safetensors.torch.load_file",
+    rb"\x93NUMPY": "a NumPy array; use numpy.load",
+    rb"\x1f\x8b": "compressed with gzip; unpack it first",
+    rb"\x89HDF": "in the HDF5 format",
+    rb"GGUF": "in the GGUF format",
+    rb".{257}ustar": "a tar archive",
+    rb"\x80[\2-\5]": "a plain pickle, or is cut short; for a pickle use pickle.load",
+}
 
 # Gives the bytes of a storage, from its key, its dtype, its size in bytes and its saved device.
 Fetch = Callable[[str, _C.dtype, int, str], UntypedStorage]
 
 
-class _Unpickler(pickle._Unpickler):
-    """Takes our names for PyTorch's, and gets each storage once from `fetch`."""
+def _resolver(fetch: Fetch) -> Callable[[Any], Any]:
+    """Resolves a pickle's references, getting each storage once."""
+    storages: dict[str, UntypedStorage] = {}
 
-    stack: list[Any]
-
-    def __init__(self, file: IO[bytes], fetch: Fetch, restricted: bool, **options: Any) -> None:
-        options.setdefault("encoding", "utf-8")
-        super().__init__(file, **options)
-        self.fetch, self.restricted = fetch, restricted
-        self.storages: dict[str, UntypedStorage] = {}
-
-    def find_class(self, module: str, name: str) -> Any:
-        module = "builtins" if module == "__builtin__" and self.restricted else module
-        if self.restricted and not _allowed.is_built_in(path := f"{module}.{name}"):
-            if (found := _allowed.added(path)) is not None:
-                return found
-            raise pickle.UnpicklingError(
-                f"the checkpoint names {path}, which could run code. If you trust it, pass it to "
-                "torch.serialization.add_safe_globals, or load with weights_only=False."
-            )
-        return super().find_class(renamed(module, "torch", "rushlight"), name)
-
-    def persistent_load(self, pid: Any) -> TypedStorage:
-        tag, kind, key, location, count, *view = pid
-        if tag != "storage" or any(view):
-            refuse("a checkpoint from before PyTorch 0.4, or with the source of its classes,")
+    def resolve(reference: Any) -> Any:
+        if reference[0] == "module":  # The legacy format has the source of a class beside it.
+            return reference[1]
+        _, kind, key, location, count, *view = reference
+        if any(view):
+            refuse("a checkpoint with views of storages, from before PyTorch 0.4,")
         dtype = _C.dtypes["uint8"] if kind is UntypedStorage else kind.dtype
-        if key not in self.storages:
-            self.storages[key] = self.fetch(key, dtype, count * dtype.itemsize, location)
-        return TypedStorage(wrap_storage=self.storages[key], dtype=dtype)
+        if key not in storages:
+            storages[key] = fetch(key, dtype, count * dtype.itemsize, location)
+        return TypedStorage(wrap_storage=storages[key], dtype=dtype)
 
-    def load_build(self) -> None:
-        if self.restricted and (isinstance(self.stack[-2], type) or self._is_function(-2)):
-            raise pickle.UnpicklingError("the checkpoint tries to alter a class or a function")
-        super().load_build()  # type: ignore[misc]
+    return resolve
 
-    def _is_function(self, position: int) -> bool:
-        return hasattr(self.stack[position], "__code__")
 
-    dispatch = {**pickle._Unpickler.dispatch, pickle.BUILD[0]: load_build}  # type: ignore[dict-item]
+def default_restore_location(storage: Any, location: Any) -> Any:
+    device = _C.device(location)
+    if device.type == "cuda" and (device.index or 0) >= _C.device_count():
+        raise RuntimeError(
+            f"the checkpoint needs {device}, which is absent; use map_location='cpu'"
+        )
+    return storage.to(device=device)
 
 
 def _placed(storage: UntypedStorage, location: str, map_location: Any) -> UntypedStorage:
@@ -74,59 +73,22 @@ def _placed(storage: UntypedStorage, location: str, map_location: Any) -> Untype
         location = map_location.get(location, location)
     elif map_location is not None:
         location = map_location
-    device = _C.device(location)
-    if device.type == "cuda" and (device.index or 0) >= _C.device_count():
-        raise RuntimeError(
-            f"the checkpoint needs {device}, which is absent; use map_location='cpu'"
-        )
-    return storage.to(device=device)
+    return default_restore_location(storage, location)
 
 
-def _fill(storage: UntypedStorage, file: IO[bytes]) -> None:
-    memory = bytes_of(storage)
-    while memory:
-        if not (chunk := file.read(min(len(memory), _CHUNK_BYTES))):
-            raise RuntimeError("the checkpoint is truncated: it ends within a tensor")
-        memory[: len(chunk)] = chunk
-        memory = memory[len(chunk) :]
-
-
-def _load_zip(
-    file: IO[bytes], mapped: UntypedStorage | None, map_location: Any, **options: Any
-) -> Any:
-    archive = zipfile.ZipFile(file)
-    entries = {entry.filename.partition("/")[2]: entry for entry in archive.infolist()}
-    if "constants.pkl" in entries:
-        refuse("loading a TorchScript archive")
-    if "data.pkl" not in entries:
-        raise RuntimeError("this zip file is not a checkpoint: it has no data.pkl")
-    if "byteorder" in entries and archive.read(entries["byteorder"]) != b"little":
-        refuse("a checkpoint from a big-endian machine")
-
+def _load_zip(archive: Archive, map_location: Any, unpickling: Unpickling) -> Any:
     def fetch(key: str, dtype: _C.dtype, size: int, location: str) -> UntypedStorage:
-        entry = entries.get(f"data/{key}")
-        if entry is None or entry.file_size != size:
-            raise RuntimeError(
-                f"the checkpoint is damaged: it lacks the {size} bytes of data/{key}"
-            )
+        stored = archive.size(name := f"data/{key}")
+        if stored is None or not size <= stored < size + dtype.itemsize:
+            raise RuntimeError(f"the checkpoint is damaged: it lacks the {size} bytes of {name}")
         if str(map_location) == "meta":
             return UntypedStorage(size, device="meta")
-        if mapped is not None and entry.compress_type == zipfile.ZIP_STORED:
-            start = entry.header_offset + LOCAL_HEADER_BYTES
-            start += sum(struct.unpack("<HH", bytes_of(mapped)[start - 4 : start]))
-            storage = mapped[start : start + size]
-        else:
-            storage = UntypedStorage(size, device="cpu")
-            with archive.open(entry) as content:
-                _fill(storage, content)
-        return _placed(storage, location, map_location)
+        return _placed(archive.storage(name), location, map_location)
 
-    with archive.open(entries["data.pkl"]) as pickled:
-        return _Unpickler(pickled, fetch, **options).load()
+    return unpickling.load(io.BytesIO(archive.read("data.pkl")), _resolver(fetch))
 
 
-def _load_legacy(file: IO[bytes], map_location: Any, **options: Any) -> Any:
-    """Five pickles, of which the fourth is the object, and then the storages."""
+def _load_legacy(file: IO[bytes], map_location: Any, unpickling: Unpickling) -> Any:
     declared: dict[str, tuple[_C.dtype, UntypedStorage]] = {}
 
     def fetch(key: str, dtype: _C.dtype, size: int, location: str) -> UntypedStorage:
@@ -134,42 +96,69 @@ def _load_legacy(file: IO[bytes], map_location: Any, **options: Any) -> Any:
         declared[key] = dtype, storage
         return storage
 
-    def next_pickle() -> Any:
-        return _Unpickler(file, fetch, **options).load()
-
-    start = file.tell()
-    if _LEGACY_MAGIC.to_bytes(10, "little") not in file.read(32):
-        raise pickle.UnpicklingError("this file is not a checkpoint")
-    file.seek(start)
-    *_, result, keys = (next_pickle() for _ in range(5))
-    if set(keys) != set(declared):
+    *_, result, keys = (unpickling.load(file, _resolver(fetch)) for _ in range(5))
+    if not isinstance(keys, list) or set(map(str, keys)) != set(declared):
         raise RuntimeError("the checkpoint is damaged: it lacks the data of a tensor")
     for key in keys:
         dtype, storage = declared[key]
-        if int.from_bytes(file.read(8), "little") * dtype.itemsize != storage.nbytes():
+        fill(count := memoryview(bytearray(8)), file)
+        if int.from_bytes(count, "little") * dtype.itemsize != storage.nbytes():
             raise RuntimeError(f"the checkpoint is damaged: storage {key} has the wrong size")
         is_on_host = storage.device.type == "cpu"
         staging = storage if is_on_host else UntypedStorage(storage.nbytes(), device="cpu")
-        _fill(staging, file)
+        fill(bytes_of(staging), file)
         if not is_on_host:
             storage.copy_(staging)
     return result
 
 
-def _load_file(file: IO[bytes], mapped: UntypedStorage | None, place: Any, **options: Any) -> Any:
+def _refuse_foreign(head: bytes) -> NoReturn:
+    if not head:
+        raise EOFError("the checkpoint is empty")
+    if ZIP_SIGNATURE.startswith(head):
+        raise RuntimeError(f"the checkpoint is truncated: it has only {len(head)} bytes")
+    causes = (cause for pattern, cause in _FOREIGN.items() if re.match(pattern, head, re.DOTALL))
+    cause = next(causes, f"of an unknown format, and starts with {head[:16]!r}")
+    kind = RuntimeError if head.startswith(pickle.PROTO) else pickle.UnpicklingError
+    raise kind(f"this file is not a checkpoint: it is {cause}")
+
+
+def _is_zip(file: IO[bytes]) -> bool:
+    """False for the legacy format. Raises for anything else."""
+    if not hasattr(file, "seek"):
+        raise AttributeError(
+            f"torch.load takes a path or a file that can seek, but got {type(file).__name__}"
+        )
     start = file.tell()
-    is_zip = file.read(4) == b"PK\x03\x04"
+    head = file.read(_HEAD_BYTES)
     file.seek(start)
-    if mapped is not None and not is_zip:
-        raise RuntimeError("mmap=True needs a checkpoint in the zip format")
-    try:
-        if is_zip:
-            return _load_zip(file, mapped, place, **options)
-        return _load_legacy(file, place, **options)
-    except (zipfile.BadZipFile, struct.error) as error:
-        raise RuntimeError(f"the checkpoint is truncated or damaged: {error}") from error
-    except KeyError as error:  # How `pickle` reports a byte that is not an instruction.
-        raise pickle.UnpicklingError(f"the checkpoint is damaged: {error!r}") from error
+    if not head.startswith(ZIP_SIGNATURE) and LEGACY_MAGIC.to_bytes(10, "little") not in head[:32]:
+        _refuse_foreign(head)
+    return head.startswith(ZIP_SIGNATURE)
+
+
+@contextmanager
+def _opened(f: FileLike) -> Iterator[IO[bytes]]:
+    if isinstance(f, (str, os.PathLike)):
+        with open(f, "rb") as file:
+            yield file
+    else:
+        yield f
+
+
+def _is_set(variable: str) -> bool:
+    return os.environ.get(variable, "").lower() in ("1", "y", "yes", "true")
+
+
+def _trusted_module(pickle_module: Any, weights_only: bool | None) -> Any:
+    """The module to unpickle with, or None if loading is restricted."""
+    if _is_set("TORCH_FORCE_WEIGHTS_ONLY_LOAD"):
+        weights_only = True
+    elif weights_only is None:
+        weights_only = pickle_module is None and not _is_set("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD")
+    if weights_only and pickle_module not in (None, pickle):
+        raise RuntimeError("weights_only=True cannot be used with another pickle module")
+    return None if weights_only else pickle_module or pickle
 
 
 def load(
@@ -183,17 +172,37 @@ def load(
 ) -> Any:
     """Reads what `save` wrote, from a path or a binary file.
 
-    Unless `weights_only` is False, the file may hold only tensors, plain data, and what
-    `add_safe_globals` has allowed. `map_location` is a device, a dict from saved devices to new
-    ones, or a function of a storage and its saved device. `mmap` maps the file instead of reading.
+    Unless `weights_only` is False, the file may hold only tensors, NumPy arrays, plain data, and
+    what `add_safe_globals` has allowed. `map_location` is a device, a dict from saved devices to
+    new ones, or a function of a storage and its saved device. `mmap` maps the file instead of
+    reading it.
     """
-    if pickle_module not in (None, pickle):
-        refuse("torch.load with another pickle module")
-    restricted = weights_only is None or bool(weights_only)
-    if not isinstance(f, (str, os.PathLike)):
+    unpickling = Unpickling(_trusted_module(pickle_module, weights_only), pickle_load_args)
+    if mmap and not isinstance(f, (str, os.PathLike)):
+        raise ValueError("mmap=True needs a path, not an open file")
+    with _opened(f) as file:
+        if _is_zip(file):
+            size = os.fstat(file.fileno()).st_size if mmap else 0
+            mapped = UntypedStorage.from_file(file.name, False, size) if mmap else None
+            return _load_zip(Archive(file, mapped), map_location, unpickling)
         if mmap:
-            raise ValueError("mmap=True needs a path, not an open file")
-        return _load_file(f, None, map_location, restricted=restricted, **pickle_load_args)
-    with open(f, "rb") as file:
-        mapped = UntypedStorage.from_file(os.fspath(f), False, os.path.getsize(f)) if mmap else None
-        return _load_file(file, mapped, map_location, restricted=restricted, **pickle_load_args)
+            raise RuntimeError("mmap=True needs a checkpoint in the zip format")
+        return _load_legacy(file, map_location, unpickling)
+
+
+def get_unsafe_globals_in_checkpoint(f: FileLike) -> list[str]:
+    """The names that would make a restricted `load` fail. Runs nothing that the file holds."""
+    with _opened(f) as file:
+        if not _is_zip(file):
+            raise ValueError("get_unsafe_globals_in_checkpoint needs the zip format")
+        pickled = Archive(file).read("data.pkl")
+    paths = set()
+    for instruction, operand, _ in pickletools.genops(pickled):
+        if instruction.name == "STACK_GLOBAL":
+            refuse("get_unsafe_globals_in_checkpoint for pickle protocol 4 and later")
+        if instruction.name in ("GLOBAL", "INST"):
+            paths.add(_allowed.path_of(*str(operand).split(" ", 1)))
+    paths -= _numpy.STAND_INS.keys()
+    return sorted(
+        path for path in paths if not (_allowed.is_built_in(path) or _allowed.added(path))
+    )

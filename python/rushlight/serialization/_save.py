@@ -9,7 +9,7 @@ import stat
 import struct
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from types import FunctionType
 from typing import IO, Any
 
@@ -17,14 +17,25 @@ from rushlight import _C
 from rushlight._C import UntypedStorage
 from rushlight._tensor import TensorClass
 from rushlight._unsupported import refuse
-from rushlight.serialization._format import LOCAL_HEADER_BYTES, bytes_of, renamed
+from rushlight.serialization._format import (
+    LEGACY_MAGIC,
+    LEGACY_VERSION,
+    LOCAL_HEADER_BYTES,
+    _get_layout,
+    bytes_of,
+    renamed,
+)
 from rushlight.storage import STORAGE_CLASSES, TypedStorage
 from rushlight.types import FileLike
+
+DEFAULT_PROTOCOL = 2
 
 _ALIGNMENT = 64  # Of each entry's data, so that a mapped file gives aligned tensors.
 _ZIP64_FIELD_BYTES = 20
 _CONSTANT_TYPES = (_C.dtype, _C.memory_format, TensorClass)
 _EXTENSION_TYPES = (_C.Tensor, _C.Size, _C.device, UntypedStorage)
+
+Storages = dict[str, TypedStorage | UntypedStorage]
 
 
 class _Pickler(pickle._Pickler):
@@ -33,9 +44,10 @@ class _Pickler(pickle._Pickler):
     write: Any
     memoize: Any
 
-    def __init__(self, file: IO[bytes], protocol: int) -> None:
+    def __init__(self, file: IO[bytes], protocol: int, is_legacy: bool) -> None:
         super().__init__(file, protocol)
-        self.storages: dict[object, tuple[str, UntypedStorage]] = {}
+        self.storages: dict[object, tuple[str, TypedStorage | UntypedStorage]] = {}
+        self.no_view = (None,) if is_legacy else ()
 
     def persistent_id(self, obj: Any) -> tuple[Any, ...] | None:
         if not isinstance(obj, (TypedStorage, UntypedStorage)):
@@ -43,13 +55,17 @@ class _Pickler(pickle._Pickler):
         memory = obj.untyped()
         if memory.device.type == "meta":
             raise RuntimeError("a storage on the meta device has no bytes to save")
-        key, _ = self.storages.setdefault(memory._cdata, (str(len(self.storages)), memory))
+        # PyTorch would load one storage of two dtypes as if both were the first.
+        identity = memory._cdata, getattr(obj, "dtype", None)
+        key, _ = self.storages.setdefault(identity, (str(len(self.storages)), obj))
         kind = STORAGE_CLASSES[obj.dtype] if isinstance(obj, TypedStorage) else UntypedStorage
-        return "storage", kind, key, str(memory.device), obj.size()
+        return "storage", kind, key, str(memory.device), obj.size(), *self.no_view
 
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, _CONSTANT_TYPES):
             return str(obj)  # Sends it to `save_global`.
+        if isinstance(obj, _C.layout):
+            return _get_layout, (str(obj),)
         if isinstance(obj, _C.Size):
             return _C.Size, (tuple(obj),)
         if isinstance(obj, _C.device):
@@ -102,26 +118,49 @@ def _add(archive: zipfile.ZipFile, name: str, content: bytes | memoryview) -> No
         file.write(content)
 
 
+def _contents(storage: TypedStorage | UntypedStorage) -> memoryview:
+    return bytes_of(storage.untyped().cpu())[: storage.size() * storage.element_size()]
+
+
+def _write_zip(file: IO[bytes], pickled: bytes, storages: Storages) -> None:
+    with zipfile.ZipFile(file, "w") as archive:
+        _add(archive, "data.pkl", pickled)
+        _add(archive, "byteorder", b"little")
+        for key, storage in storages.items():
+            _add(archive, f"data/{key}", _contents(storage))
+        _add(archive, "version", b"3\n")
+
+
+def _write_legacy(file: IO[bytes], pickled: bytes, storages: Storages) -> None:
+    sizes = {"short": 2, "int": 4, "long": 4}
+    machine = {"protocol_version": LEGACY_VERSION, "little_endian": True, "type_sizes": sizes}
+    for value in (LEGACY_MAGIC, LEGACY_VERSION, machine):
+        pickle.dump(value, file, DEFAULT_PROTOCOL)
+    file.write(pickled)
+    pickle.dump(list(storages), file, DEFAULT_PROTOCOL)
+    for storage in storages.values():
+        file.write(storage.size().to_bytes(8, "little"))
+        file.write(_contents(storage))
+    file.flush()
+
+
 def save(
     obj: object,
     f: FileLike,
     pickle_module: Any = pickle,
-    pickle_protocol: int = 2,
+    pickle_protocol: int = DEFAULT_PROTOCOL,
     _use_new_zipfile_serialization: bool = True,
 ) -> None:
     """Writes `obj` to a path or a binary file. A failure leaves an earlier file as it was."""
-    if pickle_module is not pickle or not _use_new_zipfile_serialization:
-        refuse("torch.save with another pickle module or in the legacy format")
-    if isinstance(f, (str, os.PathLike)):
-        with _replacing(os.fspath(f)) as file:
-            return save(obj, file, pickle_protocol=pickle_protocol)
+    if pickle_module is not pickle:
+        refuse("torch.save with another pickle module")
+    if not isinstance(f, (str, os.PathLike)) and not hasattr(f, "write"):
+        raise AttributeError(f"torch.save writes to a path or a file, but got {type(f).__name__}")
     pickled = io.BytesIO()
-    pickler = _Pickler(pickled, pickle_protocol)
+    pickler = _Pickler(pickled, pickle_protocol, is_legacy=not _use_new_zipfile_serialization)
     pickler.dump(obj)
-    with zipfile.ZipFile(f, "w") as archive:
-        _add(archive, "data.pkl", pickled.getvalue())
-        _add(archive, "byteorder", b"little")
-        for key, storage in pickler.storages.values():
-            on_host = storage.cpu()
-            _add(archive, f"data/{key}", bytes_of(on_host))
-        _add(archive, "version", b"3\n")
+    write = _write_zip if _use_new_zipfile_serialization else _write_legacy
+    with (
+        _replacing(os.fsdecode(f)) if isinstance(f, (str, os.PathLike)) else nullcontext(f) as file
+    ):
+        write(file, pickled.getvalue(), dict(pickler.storages.values()))

@@ -9,7 +9,6 @@ from typing import Any, Self
 import rushlight
 from rushlight import _C, Tensor, no_grad
 from rushlight._conversion import parse_to
-from rushlight._unsupported import refuse
 from rushlight.nn.modules import _hooks, _state
 from rushlight.nn.modules._hooks import Hook, Hooks, for_all_modules
 from rushlight.nn.modules._state import _IncompatibleKeys
@@ -503,7 +502,7 @@ class Module:
         return self._cast_floats(rushlight.bfloat16)
 
     def share_memory(self) -> Self:
-        refuse("Module.share_memory")
+        return self._apply(lambda tensor: tensor.share_memory_())
 
     # Saving and loading
 

@@ -1,72 +1,29 @@
-"""Data sets, and as much of `DataLoader` as reads one in order, in this process."""
+"""Data sets, the orders in which to read them, and the loader that makes batches of them."""
 
-from __future__ import annotations
+from rushlight._unsupported import unsupported
+from rushlight.utils.data._utils.collate import default_collate as default_collate
+from rushlight.utils.data._utils.collate import default_convert as default_convert
+from rushlight.utils.data._utils.worker import get_worker_info as get_worker_info
+from rushlight.utils.data.dataloader import DataLoader as DataLoader
+from rushlight.utils.data.dataloader import _DatasetKind as _DatasetKind
+from rushlight.utils.data.dataset import ChainDataset as ChainDataset
+from rushlight.utils.data.dataset import ConcatDataset as ConcatDataset
+from rushlight.utils.data.dataset import Dataset as Dataset
+from rushlight.utils.data.dataset import IterableDataset as IterableDataset
+from rushlight.utils.data.dataset import StackDataset as StackDataset
+from rushlight.utils.data.dataset import Subset as Subset
+from rushlight.utils.data.dataset import TensorDataset as TensorDataset
+from rushlight.utils.data.dataset import random_split as random_split
+from rushlight.utils.data.distributed import DistributedSampler as DistributedSampler
+from rushlight.utils.data.sampler import BatchSampler as BatchSampler
+from rushlight.utils.data.sampler import RandomSampler as RandomSampler
+from rushlight.utils.data.sampler import Sampler as Sampler
+from rushlight.utils.data.sampler import SequentialSampler as SequentialSampler
+from rushlight.utils.data.sampler import SubsetRandomSampler as SubsetRandomSampler
+from rushlight.utils.data.sampler import WeightedRandomSampler as WeightedRandomSampler
 
-from collections.abc import Callable, Iterator
-from itertools import islice
-from typing import Any, Generic, TypeVar
-
-import rushlight
-from rushlight._unsupported import refuse, unsupported
-
-T_co = TypeVar("T_co", covariant=True)
-
-BatchSampler = unsupported("utils.data.BatchSampler")
-ConcatDataset = unsupported("utils.data.ConcatDataset")
-DistributedSampler = unsupported("utils.data.DistributedSampler")
-RandomSampler = unsupported("utils.data.RandomSampler")
-Sampler = unsupported("utils.data.Sampler")
-SequentialSampler = unsupported("utils.data.SequentialSampler")
-TensorDataset = unsupported("utils.data.TensorDataset")
-default_collate = unsupported("utils.data.default_collate")
-get_worker_info = unsupported("utils.data.get_worker_info")
-
-
-class Dataset(Generic[T_co]):
-    def __getitem__(self, index: Any) -> T_co:
-        raise NotImplementedError(f"{type(self).__name__} does not define __getitem__")
-
-
-class IterableDataset(Dataset[T_co]):
-    def __iter__(self) -> Iterator[T_co]:
-        raise NotImplementedError(f"{type(self).__name__} does not define __iter__")
-
-
-class DataLoader(Generic[T_co]):
-    """Passes each run of `batch_size` items through `collate_fn`."""
-
-    def __init__(
-        self,
-        dataset: Any,
-        batch_size: int = 1,
-        shuffle: bool | None = None,
-        *,
-        collate_fn: Callable[[list[T_co]], Any] | None = None,
-        drop_last: bool = False,
-        **options: Any,
-    ) -> None:
-        for name, value in {"shuffle": shuffle, **options}.items():
-            if value not in (None, False):
-                refuse(f"DataLoader with {name}={value}")
-        if collate_fn is None or batch_size is None:
-            refuse("DataLoader without a collate_fn and a batch_size")
-        if batch_size <= 0:
-            raise ValueError(f"batch_size must be positive, but is {batch_size}")
-        self.dataset, self.batch_size = dataset, batch_size
-        self.collate_fn, self.drop_last = collate_fn, drop_last
-
-    def __len__(self) -> int:
-        whole, rest = divmod(len(self.dataset), self.batch_size)
-        return whole + (rest > 0 and not self.drop_last)
-
-    def __iter__(self) -> Iterator[Any]:
-        # PyTorch draws a seed for its workers even if it has none, and later draws must agree.
-        rushlight.empty((), dtype=rushlight.int64, device="cpu").random_()
-        if isinstance(self.dataset, IterableDataset):
-            return self._batches(iter(self.dataset))
-        return self._batches(map(self.dataset.__getitem__, range(len(self.dataset))))
-
-    def _batches(self, items: Iterator[T_co]) -> Iterator[Any]:
-        least = self.batch_size if self.drop_last else 1
-        while len(batch := list(islice(items, self.batch_size))) >= least:
-            yield self.collate_fn(batch)
+DataChunk = unsupported("utils.data.DataChunk")
+DFIterDataPipe = unsupported("utils.data.DFIterDataPipe")
+IterDataPipe = unsupported("utils.data.IterDataPipe")
+MapDataPipe = unsupported("utils.data.MapDataPipe")
+functional_datapipe = unsupported("utils.data.functional_datapipe")
