@@ -281,7 +281,6 @@ Tensors backward(TensorList roots, TensorList seeds, const BackwardOptions& opti
     fail("got {} tensors and {} gradients", roots.size(), seeds.size());
   }
   const GradMode mode(options.create_graph);
-  const Suppressing exact(bit(Layer::Autocast));
   std::vector<Edge> edges;  // These keep the graph alive.
   Tensors checked;
   for (size_t i = 0; i < roots.size(); ++i) {

@@ -144,6 +144,12 @@ Edge gradient_edge(const Tensor& tensor) {
   return own.edge;
 }
 
+Node* solely_owned_node(const Tensor& tensor) {
+  const History* own = find_history(*tensor.impl());
+  if (own == nullptr || !own->edge.node || tensor.impl()->references != 1) return nullptr;
+  return own->edge.node->is_unique() ? own->edge.node.get() : nullptr;
+}
+
 Tensor accumulated_leaf(const Node& node) {
   return is_accumulator(node) ? Tensor(Ref<TensorImpl>::share(node.outputs[0].receiver)) : Tensor();
 }

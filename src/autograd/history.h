@@ -11,6 +11,8 @@ Ref<Node> grad_fn(const Tensor& tensor);
 bool is_leaf(const Tensor& tensor);
 /// Where the gradient of `tensor` goes: its `grad_fn`, a leaf's accumulator, or nowhere.
 Edge gradient_edge(const Tensor& tensor);
+/// The `grad_fn` or accumulator of `tensor`, if nothing else holds either of the two.
+Node* solely_owned_node(const Tensor& tensor);
 /// The leaf that `node` accumulates into, if it is an accumulator and the leaf is alive.
 Tensor accumulated_leaf(const Node& node);
 bool is_accumulator(const Node& node);

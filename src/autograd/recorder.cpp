@@ -29,6 +29,7 @@ class OpNode final : public Node {
           "tensors. Pass retain_graph=True to the earlier call.",
           name());
     }
+    const Suppressing exact(bit(Layer::Autocast));
     Tensors outgoing;
     // A copy, since another thread's backward pass may release the rules.
     for (const Ref<Recorder::Rule>& rule : Rules(rules)) {

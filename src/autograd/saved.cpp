@@ -24,6 +24,13 @@ Tensor without_history(const Tensor& tensor) {
   return detach.call({tensor}).as<Tensor>();
 }
 
+/// The hook may run a forward pass again, which needs the autocast that derivatives keep off.
+Tensor unpacked(const SavedHooks::Packed& packed) {
+  Layers& suppressed = thread_state().suppressed;
+  const ScopedValue<Layers> as_usual(suppressed, suppressed & ~bit(Layer::Autocast));
+  return packed.unpack();
+}
+
 }  // namespace
 
 void push_saved_hooks(Ref<SavedHooks> hooks) {
@@ -73,7 +80,7 @@ void Saved::keep(Tensor tensor) {
 
 Tensor Saved::operator*() const {
   const Ref<SavedHooks::Packed> packed = packed_;
-  Tensor tensor = packed ? packed->unpack() : tensor_;
+  Tensor tensor = packed ? unpacked(*packed) : tensor_;
   if (!tensor.defined()) return {};
   if (!packed && tensor.version() != version_) {
     fail(

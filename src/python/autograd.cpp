@@ -88,6 +88,7 @@ class PythonHook final : public autograd::Hook {
   PythonHook(PyObject* callable, Kind kind) : callable_(Object::borrow(callable)), kind_(kind) {}
 
   void remove() { callable_ = {}; }
+  PyObject* callable() const { return callable_.get(); }
 
   void run(Tensors& gradients, TensorList incoming) override {
     const Object callable = callable_;
@@ -342,6 +343,26 @@ const Part kAutograd{Part::kMembers, install};
 Object metadata_of(Node& node) {
   if (!node.annotations) node.annotations = make_ref<Metadata>();
   return static_cast<Metadata&>(*node.annotations).dict;
+}
+
+int traverse_history(const Tensor& tensor, visitproc visit, void* argument) {
+  const Node* node = autograd::solely_owned_node(tensor);
+  if (node == nullptr) return 0;
+  SmallVector<PyObject*, 8> held{backward_function_of(*node)};
+  const auto add_hooks = [&](const autograd::Hooks& hooks) {
+    for (const Ref<autograd::Hook>& hook : hooks) {
+      // A handle may share the hook, but can only remove it.
+      if (const auto* own = dynamic_cast<PythonHook*>(hook.get())) held.push_back(own->callable());
+    }
+  };
+  add_hooks(node->pre_hooks);
+  add_hooks(node->post_hooks);
+  for (const autograd::Output& output : node->outputs) add_hooks(output.hooks);
+  if (node->annotations) held.push_back(static_cast<Metadata&>(*node->annotations).dict.get());
+  for (PyObject* object : held) {
+    if (const int stop = object != nullptr ? visit(object, argument) : 0) return stop;
+  }
+  return 0;
 }
 
 void require_defined(TensorList tensors) {

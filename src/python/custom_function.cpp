@@ -17,6 +17,7 @@ class PythonNode final : public autograd::Node {
       : name_(name), backward_(Object::borrow(backward)), materialize_(materialize) {}
 
   std::string name() const override { return name_; }
+  PyObject* backward() const { return backward_.get(); }
 
   Tensors apply(const autograd::Gradients& gradients) override {
     if (released_) {
@@ -125,4 +126,10 @@ const Part kCustomFunction{
     }};
 
 }  // namespace
+
+PyObject* backward_function_of(const autograd::Node& node) {
+  const auto* own = dynamic_cast<const PythonNode*>(&node);
+  return own != nullptr ? own->backward() : nullptr;
+}
+
 }  // namespace rushlight::python

@@ -4,8 +4,10 @@
 
 #include <structmember.h>
 
+#include "rushlight/autograd/history.h"
 #include "rushlight/ops/view/view.h"
 #include "rushlight/python/attributes.h"
+#include "rushlight/python/autograd.h"
 #include "rushlight/python/construction.h"
 #include "rushlight/python/protocols.h"
 #include "rushlight/python/torch_dispatch.h"
@@ -35,11 +37,14 @@ void destroy(PyObject* object) {
 int traverse(PyObject* object, visitproc visit, void* arg) {
   Py_VISIT(Py_TYPE(object));
   Py_VISIT(fields(object).dict);
-  return 0;
+  const Tensor& tensor = fields(object).tensor;
+  return tensor.defined() ? traverse_history(tensor, visit, arg) : 0;
 }
 
 int clear(PyObject* object) {
   Py_CLEAR(fields(object).dict);
+  const Tensor& tensor = fields(object).tensor;
+  if (autograd::solely_owned_node(tensor) != nullptr) autograd::drop_history(tensor);
   return 0;
 }
 

@@ -1,6 +1,8 @@
 """What is built around the engine, beside PyTorch: hooks, checkpoints, modes and subclasses."""
 
+import gc
 import json
+import weakref
 
 import pytest
 from side_by_side import like_pytorch, on_a_leaf, submodule
@@ -213,6 +215,33 @@ def autocast_dtypes(t, x):
 
 
 @scenario
+def autocast_holds_again_in_the_backward_pass(t, x):
+    seen = []
+
+    def product(w):
+        seen.append((w @ w).dtype)
+        return w @ w
+
+    class Product(t.autograd.Function):
+        @staticmethod
+        @t.amp.custom_fwd(device_type="cpu")
+        def forward(ctx, w):
+            return product(w)
+
+        @staticmethod
+        @t.amp.custom_bwd(device_type="cpu")
+        def backward(ctx, grad):
+            return product(grad.float())
+
+    checkpoint, w = submodule(t, "utils.checkpoint").checkpoint, x.view(2, 2)
+    with t.autocast("cpu"):
+        parts = [checkpoint(product, w, use_reentrant=flag) for flag in (False, True)]
+        parts.append(Product.apply(w))
+    sum(part.sum() for part in parts).backward()
+    return seen, x.grad
+
+
+@scenario
 def library_operator(t, x):
     library = t.library.Library("scenario", "FRAGMENT")
     library.define("scaled(Tensor x, int[] dims=[0], *, float scale=2.0) -> Tensor")
@@ -268,6 +297,37 @@ def wrapper_subclass(t, x):
 @like_pytorch
 def test_scenario_ends_as_in_pytorch(t, name):
     return [on_a_leaf(SCENARIOS[name], t)]
+
+
+def test_cycles_through_hooks_and_contexts_are_collected():
+    class KeepsOutput(rl.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.output = x * 2
+            return ctx.output
+
+    def make_cycles():
+        leaf = rl.ones(2, requires_grad=True)
+        leaf.handle = leaf.register_hook(lambda grad: grad * leaf)
+        return weakref.ref(leaf), weakref.ref(KeepsOutput.apply(rl.ones(2, requires_grad=True)))
+
+    alive = make_cycles()
+    gc.collect()
+    assert [reference() for reference in alive] == [None, None]
+
+
+def test_a_hook_outlives_its_tensor_while_the_graph_needs_it():
+    x, seen = rl.ones(2, requires_grad=True), []
+
+    def hooked_loss():
+        y = x * 2
+        y.register_hook(lambda grad: seen.append(y.tolist()))
+        return y.sum()
+
+    loss = hooked_loss()
+    gc.collect()
+    loss.backward()
+    assert seen == [[2, 2]]
 
 
 def test_anomaly_mode_names_the_forward_line():
