@@ -4,6 +4,7 @@ from rushlight._lazy import lazy_attributes
 from rushlight._unsupported import unsupported
 
 SparseAdam = unsupported("optim.SparseAdam")
+swap_in_optimizer_params_and_state = unsupported("optim.swap_in_optimizer_params_and_state")
 
 __getattr__, __dir__ = lazy_attributes(
     __name__,

@@ -6,12 +6,18 @@
 namespace rushlight::ops {
 namespace {
 
-constexpr int64_t kBlock = 1024;
-/// How many blocks make it worth waking another CPU thread.
-constexpr int64_t kCpuBlocks = 16;
+/// The elements that a program takes at a time, and in all.
+struct Share {
+  int64_t block;
+  int64_t program;
+};
+
+constexpr Share kGpuShare{1024, 1024};
+/// Each store is a loop of its own, so only short blocks keep all the streams of memory moving.
+constexpr Share kCpuShare{256, 16384};
 
 void update_blocks(List<Array> given, List<Tile> numbers, List<Array> scalars, Tile count,
-                   const UpdateRule* rule, size_t written, uint32_t options, int64_t blocks) {
+                   const UpdateRule* rule, size_t written, uint32_t options, Share share) {
   name_kernel(rule->name);
   std::vector<Array> arrays(given.begin(), given.end());
   // One set of bounds lets all loads and stores share a loop.
@@ -21,19 +27,19 @@ void update_blocks(List<Array> given, List<Tile> numbers, List<Array> scalars, T
     for (const Array& array : arrays) {
       const bool present = array.base.defined();
       block.values.push_back(
-          present ? array.load({start}, {kBlock}).to(compute_type(given[0].dtype())) : Tile());
+          present ? array.load({start}, {share.block}).to(compute_type(given[0].dtype())) : Tile());
     }
     rule->apply(block);
     for (size_t i = 0; i < written; ++i) {
       if (arrays[i].base.defined()) arrays[i].store({start}, block.values[i]);
     }
   };
-  const Tile first = ir::program_id(0).to(ir::i64) * (blocks * kBlock);
-  if (blocks == 1) {
+  const Tile first = ir::program_id(0).to(ir::i64) * share.program;
+  if (share.block == share.program) {
     update_block(first);
     return;
   }
-  for (const Tile start : ir::steps(first, ir::minimum(first + blocks * kBlock, count), kBlock)) {
+  for (const Tile start : ir::steps(first, ir::minimum(first + share.program, count), share.block)) {
     update_block(start);
   }
 }
@@ -106,9 +112,9 @@ void run_update(const UpdateRule& rule, const Update& update) {
   SmallVector<Strided, 2> scalars;
   for (const Tensor& scalar : update.scalars) scalars.push_back({scalar, {}, {}});
 
-  const int64_t blocks = chip(first.device()).simt ? 1 : kCpuBlocks;
-  kUpdate.launch({ceil_div(count, blocks * kBlock)}, arrays, numbers, scalars, count, &rule,
-                 update.written, update.options, blocks);
+  const Share share = chip(first.device()).simt ? kGpuShare : kCpuShare;
+  kUpdate.launch({ceil_div(count, share.program)}, arrays, numbers, scalars, count, &rule,
+                 update.written, update.options, share);
   for (size_t i = 0; i < written.size(); ++i) {
     if (!dense[i].is(written[i])) handles::copy_(written[i], dense[i]);
   }
