@@ -356,3 +356,10 @@ def test_foreach(lib):
     lib._foreach_copy_(zs, xs)
     lib._foreach_zero_(ys)
     yield zs, ys
+
+
+@like_pytorch
+def test_a_step_is_an_event_of_the_profiler(lib):
+    with lib.profiler.profile(activities=[lib.profiler.ProfilerActivity.CPU]) as run:
+        train(lib, lib.optim.AdamW(weights(lib)), range(2))
+    return [(row.key, row.count) for row in run.key_averages() if "Optimizer" in row.key]

@@ -36,6 +36,13 @@ def test_a_resumed_run_follows_the_same_curve(tmp_path):
     assert len(line.get("points").split()) == 20
 
 
+def test_bfloat16_on_a_gpu_stays_near_the_float32_curve(tmp_path):
+    exact = curve(tmp_path / "exact", "--stop-at", "4")
+    rounded = curve(tmp_path, "--stop-at", "4", "--device", "cuda", "--bfloat16")
+    assert rounded != exact
+    assert rounded == pytest.approx(exact, rel=2e-2)
+
+
 def test_pytorch_can_take_over_a_run(tmp_path):
     whole = curve(tmp_path / "whole", "--text", __file__)
     curve(tmp_path, "--text", __file__, "--stop-at", "7")

@@ -5,11 +5,12 @@ from __future__ import annotations
 import warnings
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from copy import deepcopy
 from functools import wraps
 from typing import Any, TypeAlias
 
-from rushlight import Tensor
+from rushlight import _C, Tensor
 from rushlight.utils.hooks import RemovableHandle
 
 __all__ = ["Optimizer", "register_optimizer_step_post_hook", "register_optimizer_step_pre_hook"]
@@ -55,6 +56,14 @@ def register_optimizer_step_post_hook(hook: Hook) -> RemovableHandle:
     return _register(_global_optimizer_post_hooks, hook)
 
 
+def _profiled(optimizer: Optimizer, method: str) -> Any:
+    if not _C.is_profiling():
+        return nullcontext()
+    from rushlight.profiler import record_function
+
+    return record_function(f"Optimizer.{method}#{type(optimizer).__name__}.{method}")
+
+
 def _with_hooks(step: Hook) -> Hook:
     @wraps(step)
     def hooked_step(*args: Any, **kwargs: Any) -> Any:
@@ -71,7 +80,8 @@ def _with_hooks(step: Hook) -> Hook:
                     f"a step pre-hook must return None or (args, kwargs), but returned {replaced!r}"
                 )
             args, kwargs = replaced
-        result = step(*args, **kwargs)
+        with _profiled(self, "step"):
+            result = step(*args, **kwargs)
         for table in (self._optimizer_step_post_hooks, _global_optimizer_post_hooks):
             for hook in tuple(table.values()):
                 hook(self, args, kwargs)
