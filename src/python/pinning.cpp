@@ -2,8 +2,11 @@
 
 #include "rushlight/python/pinning.h"
 
+#include <unistd.h>
+
 #include <cstring>
 #include <map>
+#include <tuple>
 
 #include "rushlight/ops/creation/copy.h"
 #include "rushlight/python/bind.h"
@@ -19,25 +22,66 @@ std::map<uintptr_t, size_t>& blocks() {
   return *live;
 }
 
+/// Locking pages is slow and releasing them waits for the GPU, so a loader's blocks are reused.
+/// That is safe at once, since a transfer has finished with host memory when it returns.
+class Spares {
+ public:
+  static Spares& instance() {
+    static auto* const spares = new Spares;
+    if (spares->process_ != getpid()) *spares = Spares();  // A forked child lacks these pages.
+    return *spares;
+  }
+
+  /// The address and size of a block that is not much too large, or null.
+  std::pair<void*, size_t> take(size_t bytes) {
+    const auto found = by_size_.lower_bound(bytes);
+    if (found == by_size_.end() || found->first > 2 * bytes) return {};
+    const auto [size, data] = *found;
+    by_size_.erase(found);
+    total_ -= size;
+    return {data, size};
+  }
+
+  /// Makes room by releasing the smallest blocks, which suits batches that grow.
+  void keep(void* data, size_t bytes, runtime::DiscreteMemory& source) {
+    if (bytes > kMostBytes) {
+      source.release_pinned(data);
+      return;
+    }
+    while (total_ + bytes > kMostBytes) source.release_pinned(take(by_size_.begin()->first).first);
+    by_size_.emplace(bytes, data);
+    total_ += bytes;
+  }
+
+ private:
+  static constexpr size_t kMostBytes = size_t{1} << 30;
+
+  std::multimap<size_t, void*> by_size_;
+  size_t total_ = 0;
+  pid_t process_ = getpid();
+};
+
 class Block final : public Shared {
  public:
-  explicit Block(size_t bytes)
-      : source_(runtime::discrete_memory({DeviceType::CUDA})),
-        data_(source_.reserve_pinned(bytes)) {
+  explicit Block(size_t bytes) : source_(runtime::discrete_memory({DeviceType::CUDA})) {
+    std::tie(data_, bytes_) = Spares::instance().take(bytes);
+    if (data_ == nullptr) std::tie(data_, bytes_) = std::pair(source_.reserve_pinned(bytes), bytes);
     if (data_ == nullptr) fail<OutOfMemoryError>("cannot pin {} bytes of host memory", bytes);
     blocks()[reinterpret_cast<uintptr_t>(data_)] = bytes;
   }
 
   ~Block() override {
     blocks().erase(reinterpret_cast<uintptr_t>(data_));
-    source_.release_pinned(data_);
+    if (process_ == getpid()) Spares::instance().keep(data_, bytes_, source_);
   }
 
   void* data() const { return data_; }
 
  private:
   runtime::DiscreteMemory& source_;
-  void* data_;
+  void* data_ = nullptr;
+  size_t bytes_ = 0;
+  pid_t process_ = getpid();
 };
 
 bool is_pinned(const Tensor& tensor) {

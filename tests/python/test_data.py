@@ -155,3 +155,14 @@ def test_whole_batches_are_asked_for(lib):
             return [len(indices) * index for index in indices]
 
     return list(lib.utils.data.DataLoader(lib.utils.data.Subset(Table(), [3, 1, 2]), 2))
+
+
+@like_pytorch
+def test_batches_of_tensor_rows(lib):
+    data = lib.utils.data
+    grid = lib.arange(24.0).view(6, 2, 2)
+    for column in (grid, grid.mT, grid[:, 0, 0] > 9, grid.clone().requires_grad_()):
+        rows = data.TensorDataset(column, lib.arange(6))
+        yield list(data.DataLoader(data.random_split(rows, [5, 1])[0], 2, shuffle=True))
+        for keys in ([-1, 0], [np.int64(2)], [0, 6]):
+            yield outcome(lambda r=rows, k=keys: list(data.DataLoader(r, batch_sampler=[k])))

@@ -152,3 +152,6 @@ def test_pinning(workers):
     dataset = Items(2, lambda index: {"x": filled(index), "name": "a"})
     (batch,) = DataLoader(dataset, 2, pin_memory=True, num_workers=workers)
     assert batch["x"].is_pinned() and batch["x"][:, 0].tolist() == [0, 1]
+    address, other = batch["x"].data_ptr(), batch["x"].clone().pin_memory()
+    del batch
+    assert other.clone().pin_memory().data_ptr() == address != other.data_ptr()

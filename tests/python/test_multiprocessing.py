@@ -107,3 +107,11 @@ def test_a_failure_ends_the_other_processes(failure, kind, words):
     with pytest.raises(kind, match=words) as caught:
         mp.start_processes(run, nprocs=2, start_method="fork")
     assert caught.value.error_index == 1 and not mp.active_children()
+
+
+def test_joining_later():
+    release = mp.Event()
+    context = mp.start_processes(lambda _: release.wait(), join=False, start_method="fork")
+    assert not context.join(timeout=0.01)
+    release.set()
+    assert context.join()

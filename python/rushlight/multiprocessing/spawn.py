@@ -14,6 +14,7 @@ from multiprocessing.process import BaseProcess
 from typing import Any
 
 _PR_SET_PDEATHSIG = 1
+_EXIT_SECONDS = 2.0
 _TERMINATION_SECONDS = 30.0
 
 
@@ -100,25 +101,32 @@ class ProcessContext:
 
         If one has failed, the others get `grace_period` seconds, are ended, and this raises.
         """
-        if not self.sentinels:
-            return True
-        open_pipes = [pipe for pipe in self.error_files if not pipe.closed]
-        ready = wait([*self.sentinels, *open_pipes], timeout)
-        for index, process in enumerate(self.processes):
-            # A long traceback keeps its process alive until it has been read.
-            if self.error_files[index] in ready:
-                self._read_traceback(index)
-            if process.sentinel in ready:
-                del self.sentinels[process.sentinel]
-                process.join()
-            if index in self._tracebacks or (process.sentinel in ready and process.exitcode):
-                join_all(self.processes, grace_period or 0.0)
-                raise self._fail(index)
+        deadline = None if timeout is None else time.monotonic() + timeout
+        running = len(self.sentinels)
+        while running and len(self.sentinels) == running:
+            pipes = [pipe for pipe in self.error_files if not pipe.closed]
+            left = None if deadline is None else deadline - time.monotonic()
+            if not (ready := wait([*self.sentinels, *pipes], left)):
+                break
+            for index in range(len(self.processes)):
+                if self._has_failed(index, ready):
+                    join_all(self.processes, grace_period or 0.0)
+                    raise self._fail(index)
         return not self.sentinels
 
-    def _read_traceback(self, index: int) -> None:
-        with self.error_files[index] as pipe, suppress(EOFError, OSError):
-            self._tracebacks[index] = pipe.recv()
+    def _has_failed(self, index: int, ready: list[Any]) -> bool:
+        process, pipe = self.processes[index], self.error_files[index]
+        if pipe in ready:  # A long traceback keeps its process alive until it has been read.
+            with pipe, suppress(EOFError, OSError):
+                self._tracebacks[index] = pipe.recv()
+                # Its exit may wait for a queue or a thread that needs the others to go on.
+                process.join(_EXIT_SECONDS)
+                return True
+        if process.sentinel not in ready:
+            return False
+        del self.sentinels[process.sentinel]
+        process.join()
+        return process.exitcode != 0
 
     def _fail(self, index: int) -> ProcessException:
         end_all(self.processes, _TERMINATION_SECONDS)

@@ -201,9 +201,9 @@ class Inbox:
                 storage = UntypedStorage(len(place), device="cpu")
                 bytes_of(storage)[:] = place
             else:
-                number: Any = parcel.own_segment if place[0] is None else place[0]
-                storage = self._segments[number][place[1] : place[1] + place[2]]
-                numbers.add(number)
+                home: Any = parcel.own_segment if place[0] is None else place[0]
+                storage = self._segments[home][place[1] : place[1] + place[2]]
+                numbers.add(home)
             unpacker.storages.append(storage)
         self._borrowed += numbers
         return unpacker
