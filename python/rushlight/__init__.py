@@ -97,6 +97,9 @@ __getattr__, __dir__ = _lazy.lazy_attributes(
             atleast_1d atleast_2d atleast_3d broadcast_shapes broadcast_tensors einsum meshgrid norm
             nonzero tensordot unique unique_consecutive
         """,
+        "nn.functional": """
+            channel_shuffle pairwise_distance pdist pixel_shuffle pixel_unshuffle rrelu rrelu_
+        """,
         "random": "default_generator get_rng_state initial_seed manual_seed seed set_rng_state",
         "serialization": "load save",
         "storage": """

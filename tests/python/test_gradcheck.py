@@ -87,6 +87,7 @@ CASES = {
         F.conv_transpose2d(images(x), y.view(2, 3, 1, 2)),
     ),
     "pooling": lambda x, y: (F.max_pool2d(images(x), 2, 1), F.avg_pool2d(images(x), 2, 1)),
+    "resample": lambda x, y: F.interpolate(images(x), (3, 4), mode="bicubic"),
     "gates": lambda x, y: (
         rl.ops.aten._lstm_memory(x, y, x - y, x * y),
         rl.ops.aten._lstm_output(x, y),

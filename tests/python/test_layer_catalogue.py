@@ -5,7 +5,7 @@ import pickle
 
 import pytest
 import torch
-from side_by_side import assert_same, like_pytorch, outcome
+from side_by_side import assert_same, like_pytorch, outcome, submodule
 
 import rushlight
 
@@ -39,6 +39,7 @@ LocalResponseNorm(3, 0.5, 0.5, 2.0) | x(2, 5, 3, 2, 2)
 AdaptiveMaxPool1d(3, True) | x(2, 8)
 AdaptiveMaxPool2d((2, None), True) | x(2, 2, 6, 3)
 AdaptiveMaxPool2d((3, 7), True) | x(2, 2, 5, 4).round()
+AdaptiveMaxPool2d(1, True) | x(2, 2, 5, 4).round()
 AdaptiveMaxPool3d(2) | x(2, 3, 5, 4)
 FractionalMaxPool2d(2, (3, 4), return_indices=True) | x(2, 3, 7, 9)
 FractionalMaxPool3d((2, 1, 2), output_ratio=0.5) | x(2, 6, 7, 8)
@@ -135,7 +136,9 @@ F.interpolate(x(1, 2, 4), 9, mode='linear', align_corners=True)
 F.interpolate(x(1, 2, 4, 3).half(), (7, 5))
 F.interpolate(x(1, 2, 5, 7), None, 1.5, 'bilinear', recompute_scale_factor=True)
 F.interpolate(x(1, 2, 5, 7), None, 1.1, 'bilinear')
-F.pdist(x(4, 3), 1.5)
+torch.nn.grad.conv2d_input((1, 4, 6, 5), x(2, 2, 3, 2), x(1, 2, 3, 2), (2, 3), 1, (1, 2), 2)
+torch.nn.grad.conv1d_weight(x(2, 4, 6), (2, 2, 3), x(2, 2, 3), 2, 1, 1, 2)
+torch.pdist(x(4, 3), 1.5)
 F.mse_loss(x(3), x(3), weight=x(3).abs())
 F.l1_loss(x(3), x(3), reduction='sum', weight=x(3).abs())
 F.huber_loss(x(3), x(3), weight=x(3).abs())
@@ -184,6 +187,8 @@ F.interpolate(x(1, 1, 3), 0)
 F.interpolate(x(1, 1, 3), 2, align_corners=True)
 F.interpolate(x(1, 1, 3, 3), (2.5, 2))
 F.grid_sample(x(1, 1, 3, 3), x(2, 1, 1, 2), align_corners=True)
+torch.nn.grad.conv1d_weight(x(2, 4, 6), (2, 4, 3), x(2, 2, 9))
+torch.nn.grad.conv1d_input((2, 4, 6), x(2, 4, 3), x(2, 2, 9))
 PixelShuffle(2)(x(3, 2, 2))
 ChannelShuffle(2)(x(1, 3, 2))
 Unfold(4)(x(1, 3, 3))
@@ -357,3 +362,25 @@ def test_composed_losses_widen_under_autocast(lib):
 @like_pytorch
 def test_a_whole_layer_survives_pickle(lib, text):
     return pickle.loads(pickle.dumps(Scope(lib)(text))).eval()(lib.randn(3, 8))
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "uint8"])
+@pytest.mark.parametrize("antialias", [False, True])
+def test_interpolation_of_large_images(device, dtype, antialias):
+    """Sizes span several blocks. The answer is PyTorch's in float64, to one unit of the dtype."""
+    values = torch.randint(256, (3, 3, 45, 70), generator=torch.Generator().manual_seed(0))
+    options = {"size": (19, 150), "mode": "bilinear", "antialias": antialias}
+    expected = torch.nn.functional.interpolate(values.double(), **options)
+    images = rushlight.tensor(values.tolist(), device=device).to(getattr(rushlight, dtype))
+    result = rushlight.nn.functional.interpolate(images, **options)
+    assert result.dtype == images.dtype
+    error = (torch.tensor(result.tolist()) - expected).abs().max()
+    assert error <= (5e-3 if dtype == "float32" else 1)
+
+
+@like_pytorch
+def test_a_choice_of_attention_kernel_is_accepted(lib):
+    attention, x = submodule(lib, "nn.attention"), lib.randn(1, 2, 3, 4)
+    with attention.sdpa_kernel(attention.SDPBackend.MATH):
+        return lib.nn.functional.scaled_dot_product_attention(x, x, x)

@@ -10,5 +10,5 @@ from rushlight.nn.parameter import UninitializedBuffer as UninitializedBuffer
 from rushlight.nn.parameter import UninitializedParameter as UninitializedParameter
 
 __getattr__, __dir__ = _lazy_attributes(
-    __name__, "attention parallel utils", {"parallel": "DataParallel"}
+    __name__, "attention grad parallel utils", {"parallel": "DataParallel"}
 )

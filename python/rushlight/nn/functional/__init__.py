@@ -8,6 +8,7 @@ from functools import partial as _partial
 from types import FunctionType as _FunctionType
 
 from rushlight import _C
+from rushlight import Tensor as Tensor
 from rushlight._aten import aten as _aten
 from rushlight.nn.functional._activation import *  # noqa: F403
 from rushlight.nn.functional._distance import *  # noqa: F403

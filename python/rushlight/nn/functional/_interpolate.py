@@ -75,15 +75,6 @@ class _Axis(NamedTuple):
         return positions, weights / weights.sum(0)
 
 
-def _blend(input: Tensor, dim: int, positions: Tensor, weights: Tensor) -> Tensor:
-    places = positions.long().clamp(0, input.size(dim) - 1)
-    shares = weights.view(*weights.shape, *[1] * (-1 - dim))
-    total = input.index_select(dim, places[0]) * shares[0]
-    for place, share in zip(places[1:], shares[1:]):
-        total = aten.addcmul(total, input.index_select(dim, place), share)
-    return total
-
-
 def _new_sizes(olds: Sequence[int], size: Any, scale_factor: Any) -> list[int]:
     if (size is None) == (scale_factor is None):
         raise ValueError("interpolate takes either a size or a scale_factor")
@@ -148,8 +139,11 @@ def interpolate(
             output = output.index_select(dim, axis.nearest(mode == "nearest-exact"))
         elif axis.new != axis.old or (mode == "bicubic" and not antialias):
             is_cubic, is_aligned = mode == "bicubic", bool(align_corners)
-            taps = axis.smoothing_taps(mode) if antialias else axis.taps(is_cubic, is_aligned)
-            output = _blend(output, dim, *taps)
+            positions, weights = (
+                axis.smoothing_taps(mode) if antialias else axis.taps(is_cubic, is_aligned)
+            )
+            output = output if output.is_floating_point() else output.float()
+            output = aten._resample(output, dim, positions.long(), weights)
             output = output if input.is_floating_point() else (output + 0.5).floor().clamp(0, 255)
     return output.to(input.dtype, copy=output is input)
 

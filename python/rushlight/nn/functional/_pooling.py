@@ -110,6 +110,9 @@ def _adaptive_max_pool(
     sizes = list(zip(input.shape[-rank:], _pooled_size(input, output_size, rank)))
     if any(new < 1 for _, new in sizes):
         raise RuntimeError(f"adaptive_max_pool{rank}d: cannot pool to {output_size}")
+    if all(new == 1 for _, new in sizes):
+        found = [part.view(*part.shape, *[1] * rank) for part in input.flatten(-rank).max(-1)]
+        return tuple(found) if return_indices else found[0]
     if all(old % new == 0 for old, new in sizes):
         pool = (max_pool1d, max_pool2d, max_pool3d)[rank - 1]
         return pool(input, [old // new for old, new in sizes], return_indices=return_indices)
