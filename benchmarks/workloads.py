@@ -221,6 +221,26 @@ def doubled(images: Any, mode: str) -> Any:
     return torch.nn.functional.interpolate(images, scale_factor=2, mode=mode)
 
 
+def epoch(rows: int, *shape: int, workers: int = 0) -> Call:
+    """One shuffled pass. Workers read a list of pairs, as they would a folder of pictures."""
+    dataset = torch.utils.data.TensorDataset(tensor(rows, *shape).cpu(), tokens(rows).cpu())
+    loader = torch.utils.data.DataLoader(
+        list(dataset) if workers else dataset,
+        batch_size=32,
+        shuffle=True,
+        num_workers=workers,
+        persistent_workers=workers > 0,
+        generator=(order := torch.Generator()),
+    )
+
+    def run() -> Any:
+        order.manual_seed(0)
+        return torch.stack([inputs.to(DEVICE).sum(0).flatten()[:8] for inputs, _ in loader])
+
+    run()  # Only the first epoch of persistent workers draws their seed.
+    return run
+
+
 def catalogue() -> dict[str, Workload]:
     usual = partial(Workload, tolerance=TOLERANCE[USUAL])
     found = {
@@ -291,6 +311,9 @@ def catalogue() -> dict[str, Workload]:
     for mode in ("nearest", "bilinear"):
         resize = partial(doubled, mode=mode)
         found[f"layer.{mode}"] = Workload(partial(applied, resize, (4, 64, 64, 64)))
+
+    found["data.tensors"] = Workload(partial(epoch, 4096, 64))
+    found["data.workers"] = Workload(partial(epoch, 512, 3, 128, 128, workers=2))
 
     heads = (8, 16, 2048, 128) if CUDA else (1, 12, 1024, 64)
     transformer = partial(Workload, tolerance=5e-2 if CUDA else 1e-4)

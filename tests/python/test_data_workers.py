@@ -155,3 +155,18 @@ def test_pinning(workers):
     address, other = batch["x"].data_ptr(), batch["x"].clone().pin_memory()
     del batch
     assert other.clone().pin_memory().data_ptr() == address != other.data_ptr()
+
+
+def test_a_forked_child_keeps_the_batch_it_inherited():
+    batches, done = (
+        iter(DataLoader(Items(40, filled), None, num_workers=1)),
+        multiprocessing.Event(),
+    )
+    held = [next(batches)]
+    check = lambda: sys.exit(not done.wait(30) or bool(held[0].any()))
+    (child := multiprocessing.get_context("fork").Process(target=check)).start()
+    held.clear()
+    assert [batch[0].item() for batch in batches] == list(range(1, 40))
+    done.set()
+    child.join()
+    assert child.exitcode == 0

@@ -72,6 +72,14 @@ def test_whole_modules(writer, reader, tmp_path):
     )
 
 
+@pytest.mark.parametrize(("writer", "reader"), [(torch, rushlight), (rushlight, torch)])
+def test_a_whole_recurrent_layer(writer, reader):
+    writer.save(layer := writer.nn.GRU(2, 3), file := io.BytesIO())
+    loaded = reader.load(io.BytesIO(file.getvalue()), weights_only=False)
+    expected = layer(writer.ones(2, 2))[0][-1].tolist()
+    assert loaded(reader.ones(2, 2))[0][-1].tolist() == pytest.approx(expected, abs=1e-5)
+
+
 def saved(value):
     file = io.BytesIO()
     rushlight.save(value, file)
@@ -226,3 +234,15 @@ def test_any_damaged_byte_is_harmless_or_reported():
         except (RuntimeError, pickle.UnpicklingError):
             continue
         assert loaded["w"].tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(("writer", "reader"), [(torch, rushlight), (rushlight, torch)])
+def test_functions_that_a_module_may_hold(writer, reader):
+    functions = [writer.tanh, writer.exp, writer.nn.functional.gelu, writer.nn.functional.relu]
+    writer.save(functions, file := io.BytesIO())
+    for loaded, function in zip(
+        reader.load(io.BytesIO(file.getvalue()), weights_only=False), functions
+    ):
+        assert loaded(reader.tensor(0.5)).item() == pytest.approx(
+            function(writer.tensor(0.5)).item()
+        )

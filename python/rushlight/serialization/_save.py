@@ -38,6 +38,17 @@ _EXTENSION_TYPES = (_C.Tensor, _C.Size, _C.device, UntypedStorage)
 Storages = dict[str, TypedStorage | UntypedStorage]
 
 
+def _home_of_op(obj: Any) -> str | None:
+    """The module in which PyTorch has `obj`, if that is a public op."""
+    if type(obj) is not _C.OpFunction:
+        return None
+    if _C.functions.get(obj.__name__) is obj:
+        return "torch"
+    from rushlight.nn import functional
+
+    return "torch.nn.functional" if vars(functional).get(obj.__name__) is obj else None
+
+
 class _Pickler(pickle._Pickler):
     """Writes PyTorch's names for ours, and sets the storages aside."""
 
@@ -64,6 +75,8 @@ class _Pickler(pickle._Pickler):
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, _CONSTANT_TYPES):
             return str(obj)  # Sends it to `save_global`.
+        if _home_of_op(obj):
+            return obj.__name__
         if isinstance(obj, _C.layout):
             return _get_layout, (str(obj),)
         if isinstance(obj, _C.Size):
@@ -75,6 +88,8 @@ class _Pickler(pickle._Pickler):
     def save_global(self, obj: Any, name: str | None = None) -> None:
         if isinstance(obj, _CONSTANT_TYPES):
             module, name = str(obj).split(".")
+        elif home := _home_of_op(obj):
+            module, name = home, obj.__name__
         elif obj in _EXTENSION_TYPES:
             module, name = obj.__module__, obj.__name__
         elif (getattr(obj, "__module__", None) or "").partition(".")[0] == "rushlight":

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import IO, Any, NoReturn
 
+import rushlight
 from rushlight.serialization import _allowed, _numpy
 from rushlight.serialization._format import renamed
 
@@ -57,6 +58,10 @@ class _Restricted(pickle._Unpickler):
 def _renaming(base: Any) -> Any:
     class Unpickler(base):
         def find_class(self, module: str, name: str) -> Any:
+            # Where PyTorch keeps the ops that are public in `torch` and in `nn.functional`.
+            if (module, name) == ("torch._C", "_VariableFunctionsClass"):
+                return rushlight
+            module = "torch.nn.functional" if module == "torch._C._nn" else module
             return super().find_class(renamed(module, "torch", "rushlight"), name)
 
     return Unpickler

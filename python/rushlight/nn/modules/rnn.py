@@ -121,6 +121,13 @@ class RNNBase(Module):
     def _flat_weights(self) -> list[Tensor]:
         return [getattr(self, name) for name in self._flat_weights_names]
 
+    def __getstate__(self) -> dict[str, Any]:
+        """PyTorch needs the list of weights to load the layer."""
+        return super().__getstate__() | {"_flat_weights": self._flat_weights}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({key: state[key] for key in state if key != "_flat_weights"})
+
     def reset_parameters(self) -> None:
         _reset(self)
 
