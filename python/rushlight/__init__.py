@@ -56,19 +56,20 @@ __getattr__, __dir__ = _lazy.lazy_attributes(
     """
     _dynamo _subclasses _utils accelerator amp ao autograd backends compiler cpu cuda distributed
     distributions export fft func functional futures fx hub jit library linalg mps multiprocessing
-    nn onnx optim overrides profiler random serialization special storage testing types utils
+    nn onnx optim overrides profiler random return_types serialization
+    special storage testing types utils
     version xpu
     """,
     {
         "_checks": """
             is_tensor is_storage typename _assert _check _check_with _check_tensor_all
-            _check_tensor_all_with
+            _check_tensor_all_with is_inference is_nonzero
         """,
         "_foreach": "_foreach_clone _foreach_copy_ _foreach_max _foreach_norm _foreach_zero_ "
         + " ".join(f"_foreach_{op} _foreach_{op}_" for op in _FOREACH_BOTH_FORMS.split()),
         "_legacy_types": """
             BFloat16Tensor BoolTensor ByteTensor CharTensor DoubleTensor FloatTensor HalfTensor
-            IntTensor LongTensor ShortTensor
+            IntTensor LongTensor ShortTensor set_default_tensor_type
         """,
         "_limits": "finfo iinfo",
         "_missing": """
@@ -85,7 +86,7 @@ __getattr__, __dir__ = _lazy.lazy_attributes(
         "amp.autocast_mode": """
             autocast clear_autocast_cache get_autocast_cpu_dtype get_autocast_dtype
             get_autocast_gpu_dtype is_autocast_cpu_enabled is_autocast_enabled set_autocast_dtype
-            set_autocast_enabled
+            set_autocast_enabled is_autocast_cache_enabled
         """,
         "autograd.anomaly_mode": """
             is_anomaly_check_nan_enabled is_anomaly_enabled set_anomaly_enabled

@@ -14,6 +14,14 @@ def is_tensor(obj: object, /) -> TypeGuard[Tensor]:
     return isinstance(obj, Tensor)
 
 
+def is_inference(input: Tensor) -> bool:
+    return input.is_inference()
+
+
+def is_nonzero(input: Tensor) -> bool:
+    return input.is_nonzero()
+
+
 def is_storage(obj: object, /) -> bool:
     from rushlight.storage import TypedStorage
 

@@ -83,3 +83,12 @@ def convert(tensor: Tensor, target: Any, non_blocking: bool) -> Tensor:
 
 
 globals().update(types_of("torch"))
+
+
+def set_default_tensor_type(t: TensorType | str, /) -> None:
+    """The old way to set both the default dtype and the default device."""
+    kind = _BY_NAME.get(t) if isinstance(t, str) else t
+    if not isinstance(kind, TensorType):
+        raise TypeError(f"expected a tensor type such as torch.FloatTensor, but got {t!r}")
+    _C.set_default_dtype(kind.dtype)
+    _C.set_default_device(_C.device("cuda" if kind.is_cuda else "cpu"))

@@ -143,6 +143,53 @@ class TensorMethods(_Tensor):
 
         return unique_consecutive(self, *args, **kwargs)
 
+    # Without complex numbers nothing is conjugated, so these follow from what they stand beside.
+
+    @property
+    def H(self) -> Tensor:
+        if self.ndim not in (0, 2):
+            raise RuntimeError(f"H needs a matrix, but got shape {tuple(self.shape)}; use mH")
+        return self.mH
+
+    @property
+    def mH(self) -> Tensor:
+        return self.conj().mT
+
+    @property
+    def real(self) -> Tensor:
+        return _C.functions["real"](self)
+
+    def is_conj(self) -> bool:
+        return False
+
+    is_neg = is_conj
+
+    # Small questions and changes
+
+    def _is_view(self) -> bool:
+        return self._base is not None
+
+    def is_nonzero(self) -> bool:
+        return bool(self)
+
+    def is_same_size(self, other: Tensor) -> bool:
+        return self.shape == other.shape
+
+    def resize_as_(self, the_template: Tensor) -> Tensor:
+        return self.resize_(the_template.shape)
+
+    def fill_diagonal_(self, fill_value: float, wrap: bool = False) -> Tensor:
+        """With `wrap`, a tall matrix gets the diagonal again after each square and one row."""
+        if self.ndim < 2 or (self.ndim > 2 and len(set(self.shape)) > 1):
+            raise RuntimeError(f"a tensor of shape {tuple(self.shape)} has no diagonal to fill")
+        starts = range(0, self.shape[0], self.shape[1] + 1) if wrap and self.ndim == 2 else [0]
+        for start in starts:
+            diagonal = self[start:]
+            while diagonal.ndim > 1:
+                diagonal = diagonal.diagonal()
+            diagonal.fill_(fill_value)
+        return self
+
     # Devices, types and new tensors
 
     def cpu(self, memory_format: _C.memory_format | None = None) -> Tensor:

@@ -147,6 +147,10 @@ def _str(tensor: Tensor) -> str:
     kind = type(tensor)
     name = "tensor" if kind is Tensor or "_mark" in vars(kind) else kind.__name__
     with DisableTorchFunctionSubclass():
+        for level, size, _ in reversed(_C.open_batches()):
+            if _C.is_batched_at(tensor, level):
+                examples = _str(_C.operators["_remove_batch_dim"](tensor, level, size))
+                return f"BatchedTensor(bdim=0, value=\n{examples}\n)"
         return _named(tensor, name)
 
 

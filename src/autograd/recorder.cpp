@@ -7,15 +7,41 @@
 #include "rushlight/tensor/handles.h"
 
 namespace rushlight::autograd {
+namespace {
+
+/// Programs print the `grad_fn` of their outputs and losses, so those get PyTorch's usual names.
+/// Returns an empty name for any other op.
+std::string_view familiar_name(const Operator& op) {
+  constexpr std::pair<std::string_view, std::string_view> kNames[] = {
+      {"batch_norm", "native_batch_norm"},
+      {"binary_cross_entropy", "binary_cross_entropy"},
+      {"binary_cross_entropy_with_logits", "binary_cross_entropy_with_logits"},
+      {"conv2d", "convolution"},
+      {"cross_entropy_loss", "nll_loss"},
+      {"layer_norm", "native_layer_norm"},
+      {"linear", "addmm"},
+      {"matmul", "mm"},
+      {"mse_loss", "mse_loss"},
+      {"nll_loss_nd", "nll_loss"},
+      {"stack", "stack"}};
+  for (const auto& [ours, familiar] : kNames) {
+    if (ours == op.name()) return familiar;
+  }
+  return {};
+}
+
+}  // namespace
+
 class OpNode final : public Node {
  public:
-  explicit OpNode(const Operator& op) : op_(op), saved_before(Saved::count()) {}
+  explicit OpNode(const Operator& op) : op_(op), outermost(&op), saved_before(Saved::count()) {}
 
   /// "native_layer_norm" gives "NativeLayerNormBackward0".
   std::string name() const override {
     std::string text;
     bool starts_word = true;
-    for (const char letter : op_.name()) {
+    const std::string_view familiar = familiar_name(*outermost);
+    for (const char letter : familiar.empty() ? op_.name() : familiar) {
       if (letter != '_') text += starts_word ? static_cast<char>(std::toupper(letter)) : letter;
       starts_word = letter == '_';
     }
@@ -56,6 +82,8 @@ class OpNode final : public Node {
  public:
   using Rules = SmallVector<Ref<Recorder::Rule>, 3>;
   Rules rules;
+  /// The op that was called, which may be a composed one that ended with this one.
+  const Operator* outermost;
   uint64_t saved_before;
   bool saves_tensors = false;
 };
@@ -131,8 +159,18 @@ void Recorder::finish() {
 
 namespace {
 
+Results record_composed(const Call& call) {
+  Results results = call.proceed();
+  // A result that anyone else holds is an argument, whose node is another op's.
+  Node* node = results.tensors.size() == 1 && results.tensors[0].defined()
+                   ? solely_owned_node(results.tensors[0])
+                   : nullptr;
+  if (auto* last = dynamic_cast<OpNode*>(node)) last->outermost = &call.op;
+  return results;
+}
+
 Results record(const Call& call) {
-  if (call.op.differentiation() == Differentiation::Composed) return call.proceed();
+  if (call.op.differentiation() == Differentiation::Composed) return record_composed(call);
   const GradMode below(false);
   Results results = call.proceed();
   const bool has_floats =

@@ -179,6 +179,9 @@ void add_graph_types(PyObject* module) {
   PyType_Slot handle_slots[] = {slot(Py_tp_dealloc, HandleObject::destroy), {}};
   handle_type = add_type(module, {"rushlight._C.HookHandle", sizeof(HandleObject), 0,
                                   Py_TPFLAGS_DISALLOW_INSTANTIATION, handle_slots});
+  add_properties(handle_type, {property("id", [](PyObject* self) {
+                   return reinterpret_cast<intptr_t>(HandleObject::of(self).get());
+                 })});
   add_methods(handle_type,
               {
                   method("remove", "", [](PyObject* self) { HandleObject::of(self)->remove(); }),

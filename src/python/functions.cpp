@@ -217,7 +217,7 @@ void install(PyObject* module) {
   PyObject* operators = add_table("operators");
   PyObject* functions = add_table("functions");
   methods = add_table("methods");
-  return_types = add_table("return_types");
+  return_types = Object::own(PyDict_New()).release();
 
   const auto expose = [&](std::string_view name, const Operator& op) {
     for (const bool in_place : {false, true}) {
@@ -240,6 +240,12 @@ void install(PyObject* module) {
   for (Py_ssize_t at = 0; PyDict_Next(methods, &at, &name, &value) != 0;) {
     checked(PyObject_SetAttr(reinterpret_cast<PyObject*>(tensor_type), name, value));
   }
+  add_functions(module, {function("return_types", "", [] {
+                  for (const Operator* op : all_operators()) {
+                    if (!op->schema().fields.empty()) Py_DECREF(named_tuple_type(op->schema()));
+                  }
+                  return Object::own(PyDict_Copy(return_types));
+                })});
   add_functions(module, {function("_function", "", [](PyObject* key, bool is_method) {
                   const Object table =
                       import("rushlight._C").attribute(is_method ? "methods" : "operators");

@@ -242,6 +242,14 @@ def autocast_holds_again_in_the_backward_pass(t, x):
 
 
 @scenario
+def printed_nodes(t, x):
+    functional, w = t.nn.functional, x.view(2, 2)
+    made = [functional.linear(w, w, x[:2]), w @ w, t.stack([x]), x.reshape(4, 1), x.contiguous()]
+    made += [functional.mse_loss(x, x + 1), functional.cross_entropy(w, t.tensor([0, 1]))]
+    return [repr(y) for y in made]
+
+
+@scenario
 def library_operator(t, x):
     library = t.library.Library("scenario", "FRAGMENT")
     library.define("scaled(Tensor x, int[] dims=[0], *, float scale=2.0) -> Tensor")

@@ -185,6 +185,12 @@ def test_a_gradient_has_no_history_unless_something_outside_needs_it():
     assert rl.func.grad(lambda x: (x * x * scale).sum())(x).requires_grad
 
 
+def test_a_batched_tensor_prints_all_its_examples():
+    printed = []
+    rl.vmap(lambda x: printed.append(repr(x)) or x)(rl.arange(2))
+    assert "tensor([0, 1])" in printed[0]
+
+
 def test_tangents_end_with_their_level():
     forward_ad = rl.autograd.forward_ad
     with forward_ad.dual_level():

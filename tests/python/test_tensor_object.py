@@ -7,6 +7,7 @@ import weakref
 import numpy as np
 import pytest
 import torch as reference
+from side_by_side import like_pytorch, outcome
 
 import rushlight as rl
 
@@ -226,6 +227,19 @@ def test_out_is_resized_filled_and_returned():
     out = rl.empty(0)
     assert rl.add(rl.ones(2, 3), 1, out=out) is out
     assert out.tolist() == [[2, 2, 2]] * 2
+
+
+@like_pytorch
+def test_small_members(t):
+    tall, x = t.zeros(7, 2), t.arange(6.0).view(2, 3)
+    yield tall.clone().fill_diagonal_(1), tall.fill_diagonal_(2, wrap=True)
+    yield t.zeros(2, 2, 2).fill_diagonal_(3), outcome(lambda: t.zeros(2).fill_diagonal_(1))
+    yield x.H, x[None].mH, x.real, x.is_conj(), x._is_view(), x.is_same_size(x.T)
+    yield (
+        t.is_nonzero(x[0, 1]),
+        x.clone().resize_as_(x[0]),
+        isinstance(x.max(0), t.return_types.max),
+    )
 
 
 def test_size_stays_a_size():

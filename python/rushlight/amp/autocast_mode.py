@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import warnings
 from collections.abc import Callable
 from functools import partial, wraps
@@ -11,6 +12,13 @@ from rushlight import _C
 from rushlight._C import Tensor
 
 _NARROW = (_C.dtypes["bfloat16"], _C.dtypes["float16"])
+
+
+class _Settings(threading.local):
+    caches = True
+
+
+_settings = _Settings()
 
 
 def is_autocast_available(device_type: str) -> bool:
@@ -31,6 +39,10 @@ def set_autocast_enabled(device_type: str, enabled: bool) -> None:
 
 def set_autocast_dtype(device_type: str, dtype: _C.dtype) -> None:
     _C.set_autocast(device_type, is_autocast_enabled(device_type), dtype)
+
+
+def is_autocast_cache_enabled() -> bool:
+    return _settings.caches
 
 
 def clear_autocast_cache() -> None:
@@ -63,19 +75,22 @@ class autocast:
                 f"autocast is off: on the CPU it cannot use {self.fast_dtype}", stacklevel=2
             )
             enabled = False
-        self._enabled, self._cache_enabled = bool(enabled), cache_enabled is not False
-        self._outer: list[tuple[bool, _C.dtype, bool]] = []
+        self._enabled = bool(enabled)
+        self._cache_enabled = _settings.caches if cache_enabled is None else bool(cache_enabled)
+        self._outer: list[tuple[bool, _C.dtype, bool, bool]] = []
 
     def __enter__(self) -> Self:
         if is_autocast_available(self.device):
             enabled, dtype = _C.get_autocast(self.device)
             _C.set_autocast(self.device, self._enabled, self.fast_dtype)
-            self._outer.append((enabled, dtype, _C.set_autocast_caching(self._cache_enabled)))
+            caching = _C.set_autocast_caching(self._cache_enabled)
+            self._outer.append((enabled, dtype, caching, _settings.caches))
+            _settings.caches = self._cache_enabled
         return self
 
     def __exit__(self, *exception: object) -> None:
         if is_autocast_available(self.device):
-            enabled, dtype, caching = self._outer.pop()
+            enabled, dtype, caching, _settings.caches = self._outer.pop()
             _C.set_autocast(self.device, enabled, dtype)
             _C.set_autocast_caching(caching)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import time
+import warnings
 from collections.abc import Callable, Iterable
 from contextlib import ContextDecorator
 from enum import Enum
@@ -15,6 +16,7 @@ from rushlight.profiler._events import EventList, build_events
 
 ProfilerActivity = Enum("ProfilerActivity", ["CPU", "XPU", "MTIA", "CUDA", "HPU"])
 ProfilerAction = Enum("ProfilerAction", ["NONE", "WARMUP", "RECORD", "RECORD_AND_SAVE"])
+_UNRECORDED = ("profile_memory", "with_stack", "with_flops", "with_modules")
 
 
 def supported_activities() -> set[ProfilerActivity]:
@@ -91,8 +93,10 @@ class profile:
         **extras: Any,
     ) -> None:
         for name, wanted in extras.items():
-            if wanted:
+            if name not in _UNRECORDED:
                 refuse(f"profile with {name}")
+            if wanted:
+                warnings.warn(f"rushlight's profiler ignores {name}", stacklevel=2)
         self.activities = set(supported_activities() if activities is None else activities)
         self.schedule, self.on_trace_ready = schedule, on_trace_ready
         self.record_shapes, self.acc_events = record_shapes, acc_events
