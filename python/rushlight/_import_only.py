@@ -28,13 +28,6 @@ _NAMES = {
         CPUOffloadPolicy FSDPModule FullyShardedDataParallel MixedPrecisionPolicy fully_shard
     """,
     "distributed.tensor": "DTensor Partial Replicate Shard distribute_tensor",
-    "distributions": """
-        AffineTransform Bernoulli Beta Categorical Distribution Independent MultivariateNormal
-        NegativeBinomial Normal StudentT TransformedDistribution
-    """,
-    "distributions.constraints": "Constraint positive_definite positive_definite.check",
-    "distributions.relaxed_bernoulli": "RelaxedBernoulli",
-    "distributions.wishart": "Wishart",
     "export": "ExportedProgram export",
     "fft": "fft fft2 fftn ifft ifft2 ifftn irfft rfft",
     "jit.annotations": "BroadcastingList2",

@@ -16,6 +16,7 @@ UNARY = """
     log1p log2 log_sigmoid mish neg rad2deg reciprocal relu rsqrt sigmoid sign silu sin sinc sinh
     softplus special_entr special_ndtr sqrt tan tanh trunc alias diag_embed diagonal squeeze tril
     triu unbind amax amin max min mean median nanmedian nansum prod sum var linalg_vector_norm zero
+    i0 special_i0e special_i1 special_i1e
 """
 BINARY = """
     add sub mul div pow atan2 copy copysign floor_divide fmax fmin fmod hypot ldexp logaddexp
@@ -94,6 +95,19 @@ CASES = {
         rl.ops.aten._gru_candidate(x, y, x - y, x * y),
         rl.ops.aten._gru_state(x, y, x - y, x * y),
     ),
+    "gamma": lambda x, y: (
+        rl.igamma(rl.ones_like(x) * 1.5, x),
+        rl.igammac(rl.ones_like(x) * 1.5, y),
+        rl.polygamma(1, x + 1),
+        rl.special.zeta(x + 2, y + 1),
+    ),
+    "factorisations": lambda x, y: (
+        rl.linalg.cholesky(x @ x.T + rl.eye(3)),
+        rl.linalg.eigvalsh(x @ x.T),
+        rl.linalg.qr(x).R,
+        rl.linalg.solve(x[:, :3] + 2 * rl.eye(3), y),
+        rl.logdet(x[:, :3] + 2 * rl.eye(3)),
+    ),
     "vmap": lambda x, y: rl.vmap(rl.mul)(x, y),
 }
 
@@ -106,8 +120,10 @@ WITHOUT_DERIVATIVE = """
     normal one_hot ones rand randint randn randperm repeat_interleave scalar_tensor searchsorted
     signbit tril_indices triu_indices unique_consecutive unique_dim zeros _unique2 _first_in_order
     _ctc_paths _class_loss_backward _flash_attend_backward _row_norm_backward
-    _softmax_backward_data _log_softmax_backward_data
+    _softmax_backward_data _log_softmax_backward_data binomial _standard_gamma_grad
 """
+# Finite differences of these would change which draws are rejected. See test_special.py.
+RANDOM = "poisson _standard_gamma"
 
 
 def inputs():
@@ -135,4 +151,5 @@ def test_every_op_with_a_derivative_is_checked():
             if total.requires_grad:
                 rl.autograd.grad(total, (x, y), create_graph=True, allow_unused=True)
     checked = {row.key.removeprefix("aten::").removesuffix("_") for row in run.key_averages()}
-    assert rl._C.operators_with_derivative() - checked - set(WITHOUT_DERIVATIVE.split()) == set()
+    exempt = {*WITHOUT_DERIVATIVE.split(), *RANDOM.split()}
+    assert rl._C.operators_with_derivative() - checked - exempt == set()

@@ -3,7 +3,7 @@
 #include <numbers>
 
 #include "rushlight/ops/pointwise/formulas.h"
-#include "rushlight/ops/pointwise/pointwise.h"
+#include "rushlight/ops/pointwise/gamma.h"
 
 namespace rushlight::ops {
 namespace {
