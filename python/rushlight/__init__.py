@@ -56,9 +56,8 @@ __getattr__, __dir__ = _lazy.lazy_attributes(
     """
     _dynamo _subclasses _utils accelerator amp ao autograd backends compiler cpu cuda distributed
     distributions export fft func functional futures fx hub jit library linalg mps multiprocessing
-    nn onnx optim overrides profiler random return_types serialization
-    special storage testing types utils
-    version xpu
+    nn onnx optim overrides profiler random return_types serialization special storage testing types
+    utils version xpu
     """,
     {
         "_checks": """
