@@ -126,8 +126,9 @@ def test_leaving_early_ends_the_workers():
 
 
 STUCK = """
-import time
+import signal, time
 from rushlight.utils.data import DataLoader
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits it ignored.
 def collate(items):
     print("busy", flush=True)
     time.sleep(600)

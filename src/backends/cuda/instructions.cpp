@@ -119,9 +119,11 @@ std::string native_atomic(AtomicKind kind, DType dtype) {
 
 /// A binary `opcode` on any type. The passes know how to do it for narrow floats, so it is written
 /// as a kernel that stores its result.
-Value any_arithmetic(llvm::Writer& writer, ir::Opcode opcode, DType dtype, const Value& a, const Value& b) {
+Value any_arithmetic(llvm::Writer& writer, ir::Opcode opcode, DType dtype, const Value& a,
+                     const Value& b) {
   ir::Builder builder("update");
-  const ir::Tiles parameters{ir::parameter(dtype), ir::parameter(dtype), ir::pointer_parameter(dtype)};
+  const ir::Tiles parameters{ir::parameter(dtype), ir::parameter(dtype),
+                             ir::pointer_parameter(dtype)};
   store(parameters[2], ir::elementwise(opcode, {parameters[0], parameters[1]}));
   const ir::Function function = passes::prepare(builder.finish());
 
@@ -132,8 +134,9 @@ Value any_arithmetic(llvm::Writer& writer, ir::Opcode opcode, DType dtype, const
     Values operands;
     for (const ir::Value operand : instruction.operands) operands.push_back(values[operand.id]);
     values[instruction.result().id] =
-        operands.empty() ? llvm::constant(function.type(instruction.result()).element, instruction.attributes[0])
-                         : llvm::elementwise(writer, function, instruction, operands);
+        operands.empty()
+            ? llvm::constant(function.type(instruction.result()).element, instruction.attributes[0])
+            : llvm::elementwise(writer, function, instruction, operands);
   }
   return values[function.body.body.back().operands[2].id];
 }
@@ -229,7 +232,9 @@ class InstructionWriter {
     const std::string from = code_.input(operands_[1]);
     // As a predicate, the last operand says to ignore the source.
     const Value& count = operands_[2];
-    const Value last = count.type.element == "i1" ? writer_.binary("xor", count, llvm::constant(DType::Bool, 1)) : count;
+    const Value last = count.type.element == "i1"
+                           ? writer_.binary("xor", count, llvm::constant(DType::Bool, 1))
+                           : count;
     // Only whole vectors can bypass the first-level cache.
     return code_.emit(format("cp.async.{}.shared.global {}, [{}], {}, {};",
                              attribute(1) == simt::kVectorBytes ? "cg" : "ca", to, from,

@@ -54,7 +54,8 @@ std::string assemble(const Driver& calls, const std::string& ptx, const std::str
 /// and in a kernel with any call it runs `wgmma` one at a time. Such a kernel stays PTX, which the
 /// driver compiles as a whole when it is loaded, and keeps in a cache of its own.
 bool suffers_from_linking(std::string_view ptx) {
-  constexpr std::array kCalled{"div.rn.", "rcp.rn.", "sqrt.rn.", "rsqrt.approx.f64", "div.s64", "div.u64", "rem.s64", "rem.u64"};
+  constexpr std::array kCalled{"div.rn.", "rcp.rn.", "sqrt.rn.", "rsqrt.approx.f64",
+                               "div.s64", "div.u64", "rem.s64",  "rem.u64"};
   const auto has = [&](std::string_view text) { return ptx.find(text) != std::string_view::npos; };
   return has("wgmma.") && std::any_of(kCalled.begin(), kCalled.end(), has);
 }

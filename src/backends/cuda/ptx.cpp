@@ -22,8 +22,10 @@ class Translator {
  public:
   explicit Translator(const simt::Program& program)
       : program_(program), values_(program.types.size()), definitions_(program.types.size()) {
- walk(program.body, [&](const simt::Instruction& instruction) {
- if (instruction.op == Op::Scalar) definitions_[instruction.result().id] = &instruction; }); }
+    walk(program.body, [&](const simt::Instruction& instruction) {
+      if (instruction.op == Op::Scalar) definitions_[instruction.result().id] = &instruction;
+    });
+  }
 
   std::string translate() {
     const std::string name = entry_name(program_.name);
@@ -73,8 +75,11 @@ class Translator {
       case Op::ThreadId: return {special_register("tid.x")};
       case Op::WarpId: {
         // A shuffle is how the driver's compiler learns that all the lanes agree.
-        const Value warp = writer_.binary("lshr", special_register("tid.x"), llvm::int32(simt::kLaneBits));
-        return {writer_.call({"i32"}, "llvm.nvvm.shfl.sync.idx.i32", {llvm::int32(-1), warp, llvm::int32(0), llvm::int32(simt::kWarpSize - 1)})};
+        const Value warp =
+            writer_.binary("lshr", special_register("tid.x"), llvm::int32(simt::kLaneBits));
+        return {writer_.call(
+            {"i32"}, "llvm.nvvm.shfl.sync.idx.i32",
+            {llvm::int32(-1), warp, llvm::int32(0), llvm::int32(simt::kWarpSize - 1)})};
       }
       case Op::SharedBase: {
         const Value start =
@@ -107,15 +112,18 @@ class Translator {
 
   bool is_constant(ir::Value value, float number) const {
     const simt::Instruction* constant = made_by(value, Opcode::Constant);
-    return constant != nullptr && program_.type(value) == DType::Float32 && constant->attributes[0] == std::bit_cast<uint32_t>(number);
+    return constant != nullptr && program_.type(value) == DType::Float32 &&
+           constant->attributes[0] == std::bit_cast<uint32_t>(number);
   }
 
   /// The x of `where(x < -126, 0, exp2(x))`, which is what the hardware does in one instruction.
   Value flushed_exponent(const simt::Instruction& select) const {
     const simt::Instruction* test = made_by(select.operands[0], Opcode::Lt);
     const simt::Instruction* power = made_by(select.operands[2], Opcode::Math);
-    const bool matches = test != nullptr && power != nullptr && power->attributes[0] == static_cast<int64_t>(ir::MathFunction::Exp2) &&
-                         test->operands[0] == power->operands[0] && is_constant(test->operands[1], -126) && is_constant(select.operands[1], 0);
+    const bool matches = test != nullptr && power != nullptr &&
+                         power->attributes[0] == static_cast<int64_t>(ir::MathFunction::Exp2) &&
+                         test->operands[0] == power->operands[0] &&
+                         is_constant(test->operands[1], -126) && is_constant(select.operands[1], 0);
     return matches ? values_[power->operands[0].id] : Value{};
   }
 
@@ -141,7 +149,8 @@ class Translator {
     const simt::Instruction* high = made_by(instruction.operands[1], Opcode::Convert);
     Value whole;
     if (parts.size() == 2 && is_narrow_float(part_type) && low != nullptr && high != nullptr) {
-      whole = narrow_pair(writer_, part_type, values_[low->operands[0].id], values_[high->operands[0].id]);
+      whole = narrow_pair(writer_, part_type, values_[low->operands[0].id],
+                          values_[high->operands[0].id]);
     } else {
       for (size_t i = 0; i < parts.size(); ++i) {
         const Value bits = writer_.cast(
@@ -170,23 +179,26 @@ class Translator {
         return attribute == 0 ? special_register("nctaid.x")
                               : field({{"i64"}, "%size"}, attribute - 1, result);
       case Opcode::Select:
-        if (const Value x = flushed_exponent(instruction)) return approximate(writer_, "ex2.approx.ftz.f32", x);
+        if (const Value x = flushed_exponent(instruction))
+          return approximate(writer_, "ex2.approx.ftz.f32", x);
         return writer_.select(operands[0], operands[1], operands[2]);
-      case Opcode::Convert:
-        
-        return llvm::convert(writer_, operands[0], operand, result);
+      case Opcode::Convert: return llvm::convert(writer_, operands[0], operand, result);
       case Opcode::Math: return math(static_cast<ir::MathFunction>(attribute), result, operands);
       default: break;
     }
     if (instruction.opcode == Opcode::Rem && is_float(result))
       return libdevice("fmod", result, operands);
-    if (result == DType::Float32 && instruction.opcode >= Opcode::Min && instruction.opcode <= Opcode::MaxNum) {
+    if (result == DType::Float32 && instruction.opcode >= Opcode::Min &&
+        instruction.opcode <= Opcode::MaxNum) {
       constexpr std::string_view kNames[] = {"minimum", "maximum", "minnum", "maxnum"};
-      return writer_.intrinsic(kNames[static_cast<int>(instruction.opcode) - static_cast<int>(Opcode::Min)], operands);
+      return writer_.intrinsic(
+          kNames[static_cast<int>(instruction.opcode) - static_cast<int>(Opcode::Min)], operands);
     }
     if (operand == DType::Bool && is_comparison(instruction.opcode)) {
       // PTX has no comparison of predicates.
-      const auto widened = [&](size_t i) { return llvm::convert(writer_, operands[i], operand, DType::UInt32); };
+      const auto widened = [&](size_t i) {
+        return llvm::convert(writer_, operands[i], operand, DType::UInt32);
+      };
       return llvm::arithmetic(writer_, instruction.opcode, DType::UInt32, {widened(0), widened(1)});
     }
     return llvm::arithmetic(writer_, instruction.opcode, operand, operands);

@@ -191,7 +191,8 @@ void Warp::copy_async(const Step& step) {
   const auto bytes = static_cast<uint64_t>(step.source->attributes[1]);
   for (const int lane : block_.lane_order) {
     const uint64_t address = in(step, 0)[lane] + step.source->attributes[0];
-    const uint64_t count = in(step, 2)[lane] * (type(step.source->operands[2]) == DType::Bool ? bytes : 1);
+    const uint64_t count =
+        in(step, 2)[lane] * (type(step.source->operands[2]) == DType::Bool ? bytes : 1);
     if (count > bytes) fail("a copy of {} bytes reads {}", bytes, count);
     std::byte* to = block_.shared.begin_write(thread(lane), address, bytes);
     std::memset(to, 0, bytes);

@@ -32,8 +32,7 @@ class Block {
                             : clamp(emit_.subtract(emit_.i64(0), offset), emit_.i64(0), extent);
       const Value high = clamp(emit_.subtract(operands[2 + dim], offset), low, extent);
       const Bits bits = dimension_bits(type.shape, dim);
-      const Value position =
-          emit_.of_thread(layout.mapped(BitMap{each_bit(bits)}.inverse()));
+      const Value position = emit_.of_thread(layout.mapped(BitMap{each_bit(bits)}.inverse()));
       Axis axis{bits, emit_.multiply(operands[2 + rank + dim], emit_.i64(size_of(type.element))),
                 emit_.subtract(position, emit_.convert(low, kU32)),
                 emit_.convert(emit_.subtract(high, low), kU32)};
@@ -87,7 +86,8 @@ class Block {
     if (!ragged_) return inside(index);
     const Value left = emit_.subtract(ragged_->width, position(*ragged_, index));
     const Value count = emit_.binary(Opcode::Min, left, emit_.u32(std::ssize(run)));
-    return emit_.select(inside(index), emit_.multiply(count, emit_.u32(element_bytes)), emit_.u32(0));
+    return emit_.select(inside(index), emit_.multiply(count, emit_.u32(element_bytes)),
+                        emit_.u32(0));
   }
 
   std::vector<Bits> starts;  ///< The first index of each of the thread's vectors.

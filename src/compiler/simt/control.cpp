@@ -15,8 +15,10 @@ class Carried {
   Values flatten(List<Value> tiles) const {
     Values registers;
     for (size_t i = 0; i < results_.size(); ++i) {
-      const Fragment tile = lowering_.expanded(tiles.last(results_.size())[i], lowering_.plan.layout(results_[i]));
-      registers.append(is_packed(results_[i], tile) ? lowering_.emit.to_words(tile.values) : Values(tile.values));
+      const Fragment tile =
+          lowering_.expanded(tiles.last(results_.size())[i], lowering_.plan.layout(results_[i]));
+      registers.append(is_packed(results_[i], tile) ? lowering_.emit.to_words(tile.values)
+                                                    : Values(tile.values));
     }
     return registers;
   }
@@ -29,7 +31,9 @@ class Carried {
       const bool packed = is_packed(results_[i], tile);
       const List<Value> own = registers.first(tile.values.size() / (packed ? 2 : 1));
       registers = registers.drop_front(own.size());
-      tile.scatter(0, indices(tile.registers), packed ? lowering_.emit.from_words(own, lowering_.dtype(results_[i])) : Values(own));
+      tile.scatter(
+          0, indices(tile.registers),
+          packed ? lowering_.emit.from_words(own, lowering_.dtype(results_[i])) : Values(own));
       lowering_.define(tiles.last(results_.size())[i], std::move(tile));
     }
   }
@@ -91,7 +95,7 @@ void lower_while(Lowering& lowering, const ir::Instruction& loop) {
     regions.push_back(lowering.in_region(Scope::Loop, types, [&](const Values& arguments) {
       carried.bind(part.arguments, arguments);
       lowering.lower(part.body);
- lowering.finish_dots();
+      lowering.finish_dots();
       return regions.empty() ? Values{lowering.scalar(part.yields[0])}
                              : carried.flatten(part.yields);
     }));
@@ -101,13 +105,12 @@ void lower_while(Lowering& lowering, const ir::Instruction& loop) {
 }
 
 void lower_if(Lowering& lowering, const ir::Instruction& branch) {
-  
   const Carried carried(lowering, branch);
   std::vector<Region> regions;
   for (const ir::Region& side : branch.regions) {
     regions.push_back(lowering.in_region(Scope::Branch, {}, [&](const Values&) {
       lowering.lower(side.body);
- lowering.finish_dots();
+      lowering.finish_dots();
       return carried.flatten(side.yields);
     }));
   }

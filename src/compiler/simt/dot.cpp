@@ -215,7 +215,8 @@ class Dot {
 }  // namespace
 
 void await_groups(Emitter& emit, Fragment& sums, int64_t unfinished) {
-  const Values done = emit.append(Op::WaitGroupMma, emit.types_of(sums.values), sums.values, {unfinished});
+  const Values done =
+      emit.append(Op::WaitGroupMma, emit.types_of(sums.values), sums.values, {unfinished});
   sums.values.assign(done.begin(), done.end());
 }
 

@@ -161,8 +161,8 @@ Address Mover::address(const SharedTile& tile, const Layout& layout, Bits index)
     for (const Bits image : tile.layout.offsets.images)
       swizzled |= std::has_single_bit(image) ? 0 : image;
   }
-  Value offset = emit_.binary(ir::Opcode::Xor, emit_.of_thread(offsets),
-                              emit_.u32(fixed & swizzled));
+  Value offset =
+      emit_.binary(ir::Opcode::Xor, emit_.of_thread(offsets), emit_.u32(fixed & swizzled));
   if (tile.origin) offset = emit_.binary(ir::Opcode::Xor, offset, tile.origin);
   return {emit_.add(offset, tile.base), fixed & ~swizzled};
 }

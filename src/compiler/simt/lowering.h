@@ -16,7 +16,6 @@ struct RunningDot {
 
 class Lowering {
  public:
-  
   /// Pipelines are at most `stages` deep.
   Lowering(const ir::Function& function, const Target& target, int32_t stages);
 
@@ -59,7 +58,8 @@ class Lowering {
   std::unordered_map<int32_t, SharedTile> staged;
   /// Whether some of them are still on their way there.
   bool copying = false;
-  /// The oldest first. Each is waited for only when its result is needed, so other work overlaps it.
+  /// The oldest first. Each is waited for only when its result is needed, so other work overlaps
+  /// it.
   std::vector<RunningDot> running;
   /// The dot, if any, that may still be running when the next round of its loop starts.
   const ir::Instruction* overlapped_dot = nullptr;

@@ -46,7 +46,8 @@ bool Pipeline::is_predictable(Value value) const {
 
 bool Pipeline::can_prefetch(const ir::Instruction& load) const {
   return lowering_.plan.is_copyable(load) &&
-         std::all_of(load.operands.begin(), load.operands.end(), [&](Value operand) { return is_predictable(operand); });
+         std::all_of(load.operands.begin(), load.operands.end(),
+                     [&](Value operand) { return is_predictable(operand); });
 }
 
 void Pipeline::find_overlapped_dot() {
@@ -121,7 +122,7 @@ Value Pipeline::fill() {
     start_copies(lowering_.scalar(loop_.operands[0]), round, lowering_.emit.u32(round));
   }
   lowering_.finish_copies(distance_);
- return lowering_.emit.u32(0);
+  return lowering_.emit.u32(0);
 }
 
 Value Pipeline::lower_round(Value counter, Value slot) {
@@ -134,17 +135,20 @@ Value Pipeline::lower_round(Value counter, Value slot) {
   await_copies(lowering_, distance_ - 1);
   // Also tells each thread that all are done with the slot that it is about to refill.
   emit.append(Op::Barrier, {}, {});
-  
+
   for (size_t i = 0; i < loads_.size(); ++i)
     lowering_.staged.insert_or_assign(loads_[i]->result().id, slot_of(i, slot));
   lowering_.overlapped_dot = overlapped_dot_;
-  
+
   // Starting the copies takes many instructions, which are free while the tensor cores are busy.
   const List<ir::Instruction> body = body_.body;
-  const auto* first = std::find_if(body.begin(), body.end(), [&](const ir::Instruction& instruction) {
-    return instruction.opcode == Opcode::Dot && lowering_.plan.dot(instruction).unit == DotPlan::Unit::Group;
-  });
-  const size_t before = first == body.end() || overlapped_dot_ != nullptr ? 0 : first - body.begin() + 1;
+  const auto* first =
+      std::find_if(body.begin(), body.end(), [&](const ir::Instruction& instruction) {
+        return instruction.opcode == Opcode::Dot &&
+               lowering_.plan.dot(instruction).unit == DotPlan::Unit::Group;
+      });
+  const size_t before =
+      first == body.end() || overlapped_dot_ != nullptr ? 0 : first - body.begin() + 1;
   lowering_.lower(body.first(before));
   start_copies(counter, distance_, slot_after(distance_));
   lowering_.lower(body.drop_front(before));

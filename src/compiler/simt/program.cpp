@@ -4,10 +4,11 @@ namespace rushlight::compiler::simt {
 namespace {
 
 constexpr std::string_view kNames[] = {
-    "scalar", "thread_id", "warp_id",   "shared_base",   "pack",        "extract",      "shuffle",
-    "mma",    "load_global", "load_shared",   "load_matrix", "store_global", "store_shared",
-    "atomic", "copy_async",  "commit_copies", "wait_copies", "group_mma",    "wait_group_mma",
-    "fence",  "barrier",     "touch",         "for",         "while",        "if",
+    "scalar",        "thread_id",    "warp_id",      "shared_base",    "pack",
+    "extract",       "shuffle",      "mma",          "load_global",    "load_shared",
+    "load_matrix",   "store_global", "store_shared", "atomic",         "copy_async",
+    "commit_copies", "wait_copies",  "group_mma",    "wait_group_mma", "fence",
+    "barrier",       "touch",        "for",          "while",          "if",
 };
 static_assert(std::size(kNames) == static_cast<size_t>(Op::If) + 1);
 

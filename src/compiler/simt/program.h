@@ -27,7 +27,7 @@ enum class Op : uint8_t {
   /// other than Bitcast, Offset and MultipleOf.
   Scalar,
   ThreadId,    ///< u32
-  WarpId,  ///< u32. A chip may keep what derives from it in registers that the lanes share.
+  WarpId,      ///< u32. A chip may keep what derives from it in registers that the lanes share.
   SharedBase,  ///< The address of the byte of shared memory that attribute 0 counts.
   Pack,        ///< The bits of the operands side by side, the first one lowest.
   Extract,     ///< Field number attribute 0 of the operand's bits, as wide as the result.

@@ -172,7 +172,8 @@ WindowArguments arguments_of(const Convolution& shapes) {
                           std::max(shapes.input[1], shapes.output[1]));
 }
 
-Tiling choose_tiling(const Convolution& shapes, int64_t channels, int64_t taps, bool transposed, const Tensor& source) {
+Tiling choose_tiling(const Convolution& shapes, int64_t channels, int64_t taps, bool transposed,
+                     const Tensor& source) {
   const bool consecutive = product(shapes.window.stride) == 1 &&
                            shapes.input.list().drop_front(3) == shapes.output.list().drop_front(3);
   // Patches are computed for whole blocks of taps, so a short filter gets short blocks.

@@ -39,7 +39,8 @@ void update_blocks(List<Array> given, List<Tile> numbers, List<Array> scalars, T
     update_block(first);
     return;
   }
-  for (const Tile start : ir::steps(first, ir::minimum(first + share.program, count), share.block)) {
+  for (const Tile start :
+       ir::steps(first, ir::minimum(first + share.program, count), share.block)) {
     update_block(start);
   }
 }

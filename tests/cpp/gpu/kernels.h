@@ -43,7 +43,8 @@ class Sketch {
   /// A tile with the edge cases of `dtype` among them.
   ir::Tile odd_values(DType dtype, int64_t count) {
     const ir::Tile pointer = buffer(dtype, count);
-    for (int64_t i = 0; i < count; ++i) ir::store_bits(&arguments_.back().bytes[i * size_of(dtype)], random_.element(dtype), dtype);
+    for (int64_t i = 0; i < count; ++i)
+      ir::store_bits(&arguments_.back().bytes[i * size_of(dtype)], random_.element(dtype), dtype);
     return load(pointer + ir::arange(count));
   }
 
@@ -100,8 +101,10 @@ inline Program product(const Product& p) {
 }
 
 /// The data flow of flash attention, with a threshold in place of the exponential.
-inline Program attention(DType dtype, int64_t rows, int64_t keys, int64_t width, int32_t warps, int32_t stages = 2) {
- using namespace ir; Sketch sketch({.warps = warps, .stages = stages});
+inline Program attention(DType dtype, int64_t rows, int64_t keys, int64_t width, int32_t warps,
+                         int32_t stages = 2) {
+  using namespace ir;
+  Sketch sketch({.warps = warps, .stages = stages});
   const Array q = sketch.matrix(dtype, rows - 1, width);
   const Array k = sketch.matrix(dtype, (stages + 1) * keys + 3, width);
   const Array v = sketch.matrix(dtype, (stages + 1) * keys + 3, width);

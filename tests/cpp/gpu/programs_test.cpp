@@ -37,7 +37,8 @@ class Programs : public testing::TestWithParam<Runner> {
     ++checked_;
     if (assembling()) {
       // The assembler is slow, so it gets a sample.
-      if (always_assemble || checked_ % 7 == 1 || environment("RUSHLIGHT_TEST_PROGRAMS")) assemble(program);
+      if (always_assemble || checked_ % 7 == 1 || environment("RUSHLIGHT_TEST_PROGRAMS"))
+        assemble(program);
     } else if (GetParam() == Runner::Device) {
       EXPECT_TRUE(matches_interpreter(program, runtime::backend({DeviceType::CUDA, 0})));
     } else {
@@ -80,14 +81,20 @@ TEST_P(Programs, EachOpcodeAndConversionOfEachType) {
     const auto dtype = static_cast<DType>(type);
     SCOPED_TRACE(to_string(dtype));
     Sketch sketch;
-    const Tiles x{sketch.odd_values(dtype, kCount), sketch.odd_values(dtype, kCount), sketch.odd_values(dtype, kCount)};
-    const auto keep = [&](const Tile& result) { store(sketch.buffer(result.dtype(), kCount) + arange(kCount), result); };
-    for (auto opcode = Opcode::Neg; opcode <= Opcode::Fma; opcode = static_cast<Opcode>(static_cast<int>(opcode) + 1)) {
+    const Tiles x{sketch.odd_values(dtype, kCount), sketch.odd_values(dtype, kCount),
+                  sketch.odd_values(dtype, kCount)};
+    const auto keep = [&](const Tile& result) {
+      store(sketch.buffer(result.dtype(), kCount) + arange(kCount), result);
+    };
+    for (auto opcode = Opcode::Neg; opcode <= Opcode::Fma;
+         opcode = static_cast<Opcode>(static_cast<int>(opcode) + 1)) {
       if (evaluator(opcode, dtype, dtype) == nullptr) continue;
-      const std::vector<Operand> operands(x.begin(), x.begin() + (opcode <= Opcode::Round ? 1 : 2) + static_cast<int>(opcode == Opcode::Fma));
+      const std::vector<Operand> operands(x.begin(), x.begin() + (opcode <= Opcode::Round ? 1 : 2) +
+                                                         static_cast<int>(opcode == Opcode::Fma));
       const Tile result = elementwise(opcode, operands);
       // Adding 0 hides which zero a Min or Max chose.
-      keep(is_float(dtype) && opcode >= Opcode::Min && opcode <= Opcode::MaxNum ? result + 0 : result);
+      keep(is_float(dtype) && opcode >= Opcode::Min && opcode <= Opcode::MaxNum ? result + 0
+                                                                                : result);
     }
     for (size_t to = 0; to < kRealTypes; ++to) keep(x[0].to(static_cast<DType>(to)));
     check(sketch.finish(), true);
