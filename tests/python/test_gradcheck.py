@@ -59,6 +59,21 @@ CASES = {
     "scatter_reduce": lambda x, y: [
         x.scatter_reduce(1, PLACES, y, how) for how in ("prod", "amax", "mean")
     ],
+    # Ops that choose among formulas.
+    "gelu": lambda x, y: (F.gelu(x), F.gelu(x, approximate="tanh")),
+    "powers": lambda x, y: [x**n for n in (2, 3, 0.5, -0.5, -1, -2, 1.7)] + [2**x, x.square()],
+    "blends": lambda x, y: (x.lerp(y, y), x.addcdiv(y, x), x.add(y, alpha=3), x.sub(y, alpha=3)),
+    "clamps": lambda x, y: (x.clamp(0.3, 0.6), x.clamp(min=y), x.masked_fill(x > y, 2)),
+    "activations": lambda x, y: (F.celu(-x), F.selu(-x), F.softshrink(x), F.glu(x), x.logit()),
+    "losses": lambda x, y: (
+        F.smooth_l1_loss(x, y, beta=0.2),
+        F.huber_loss(x, y, delta=0.2),
+        F.binary_cross_entropy(x, y),
+        F.binary_cross_entropy_with_logits(x, y),
+        F.kl_div(x, y, reduction="sum"),
+    ),
+    "distances": lambda x, y: (F.l1_loss(x, y), F.mse_loss(x, y), x.std(1), x.norm(3, 1)),
+    "others": lambda x, y: (F.prelu(-x, y[0]), x.nan_to_num(), x.polygamma(1), x.round()),
     "topk": lambda x, y: x.topk(2),
     "products": lambda x, y: (
         x.mm(y.T),
@@ -141,6 +156,15 @@ def floats_of(result):
 def test_derivatives_match_finite_differences(name):
     assert gradcheck(CASES[name], inputs(), check_forward_ad=True, atol=1e-7, rtol=1e-5)
     assert gradgradcheck(CASES[name], inputs(), fast_mode=True, atol=1e-7, rtol=1e-5)
+
+
+def test_ctc_loss_has_a_first_derivative_only():  # As in PyTorch.
+    def loss(x):
+        return F.ctc_loss(x[:, None].log_softmax(2), ORDER[None, ::2], [3], [2])
+
+    assert gradcheck(loss, inputs()[0], atol=1e-7, rtol=1e-5)
+    with pytest.raises(NotImplementedError, match="second derivative"):
+        gradgradcheck(loss, inputs()[0])
 
 
 def test_every_op_with_a_derivative_is_checked():
