@@ -202,11 +202,7 @@ Results forward_layer(const Call& call) {
   }
   const Suppressing plain(bit(Layer::Forward));
   Results results = call.proceed();
-  if (is_view && kind == Differentiation::Constant) {
-    const Tensor& view = results.tensors[0];
-    view.rebind(alias_of(view.storage()), view.dtype(), view.sizes(), view.strides(),
-                view.offset());
-  }
+  if (is_view && kind == Differentiation::Constant) drop_tangents(results.tensors[0]);
   return results;
 }
 
@@ -235,6 +231,14 @@ bool is_forward_mode_active() { return visible_dual_levels() > 0; }
 Tensor tangent_of(const Tensor& tensor, int64_t level) {
   if (!has_tangent(tensor, level)) return {};
   return part_of(find_tangent(*tensor.storage(), level)->flat, tensor);
+}
+
+Tensor drop_tangents(Tensor tensor) {
+  if ((tensor.storage()->layers & bit(Layer::Forward)) != 0) {
+    tensor.rebind(alias_of(tensor.storage()), tensor.dtype(), tensor.sizes(), tensor.strides(),
+                  tensor.offset());
+  }
+  return tensor;
 }
 
 Tensor primal_of(const Tensor& tensor, int64_t level) {

@@ -24,6 +24,9 @@ Tensor primal_of(const Tensor& tensor, int64_t level);
 /// Replaces the tangent of the elements of `tensor`. An undefined one stands for zeros.
 void set_tangent(const Tensor& tensor, const Tensor& tangent, int64_t level);
 
+/// Cuts `tensor` off from its tangents at every level, and returns it. Its other views keep theirs.
+Tensor drop_tangents(Tensor tensor);
+
 /// Ops see only the levels below `count`. Returns the count that held before.
 int64_t limit_dual_levels(int64_t count);
 /// How many levels ops see now.

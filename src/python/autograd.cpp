@@ -3,6 +3,7 @@
 #include "rushlight/python/autograd.h"
 
 #include "rushlight/autograd/engine.h"
+#include "rushlight/autograd/forward.h"
 #include "rushlight/autograd/history.h"
 #include "rushlight/autograd/saved.h"
 #include "rushlight/base/scoped_value.h"
@@ -222,7 +223,7 @@ void add_tensor_members() {
                   method("detach_", "",
                          [](Self self) {
                            autograd::drop_history(self);
-                           return self;
+                           return autograd::drop_tangents(self);
                          }),
                   method("register_hook", "hook",
                          [](Self self, PyObject* callable) {

@@ -3,6 +3,7 @@
 #include <cstring>
 #include <vector>
 
+#include "rushlight/autograd/forward.h"
 #include "rushlight/autograd/history.h"
 #include "rushlight/ops/creation/copy.h"
 #include "rushlight/ops/creation/factories.h"
@@ -116,7 +117,8 @@ Device target_device(PyObject* data, std::optional<Device> device) {
 Tensor new_tensor(PyObject* data, std::optional<DType> dtype, std::optional<Device> device) {
   const Tensor shared = shared_tensor(data);
   if (!shared.defined()) return as_tensor(data, dtype, device);
-  return ops::to(shared.detached(), target_device(data, device), dtype, false, true);
+  return ops::to(autograd::drop_tangents(shared.detached()), target_device(data, device), dtype,
+                 false, true);
 }
 
 Tensor as_array(PyObject* data, std::optional<DType> dtype, std::optional<Device> device,

@@ -1,5 +1,6 @@
 // The properties and methods of Tensor that are not ops and are not about autograd.
 
+#include "rushlight/autograd/forward.h"
 #include "rushlight/autograd/history.h"
 #include "rushlight/ops/view/view.h"
 #include "rushlight/python/arguments.h"
@@ -95,7 +96,7 @@ void add_tensor_properties() {
           property("T", [](Self self) { return reversed_dims(self); }),
           property("mT", [](Self self) { return transposed_matrices(self); }),
           property(
-              "data", [](Self self) { return self.untracked(); },
+              "data", [](Self self) { return autograd::drop_tangents(self.untracked()); },
               [](Self self, Self source) { set_data(self, source); }),
           property("_version", [](Self self) { return self.version(); }),
           property("_base", [](Self self) { return self.base(); }),
@@ -160,7 +161,7 @@ void install(PyObject* module) {
       {
           function("_make_subclass", "cls data require_grad",
                    [](PyObject* type, Self data, bool requires_grad) {
-                     Tensor tensor = data.detached();
+                     Tensor tensor = autograd::drop_tangents(data.detached());
                      autograd::set_requires_grad(tensor, requires_grad);
                      return wrap_as(type, std::move(tensor));
                    }),

@@ -8,6 +8,7 @@
 
 #include "rushlight/autograd/history.h"
 #include "rushlight/ops/creation/factories.h"
+#include "rushlight/python/attributes.h"
 #include "rushlight/python/autograd.h"
 #include "rushlight/python/functions.h"
 
@@ -148,34 +149,35 @@ void set_layer(Layers& layers, bool present) {
 
 void install(PyObject* module) {
   add_functions(
-      module, {
-                  function("set_dispatch_mode_active", "",
-                           [](bool active) { set_layer(thread_state().forced, active); }),
-                  // Returns the previous setting.
-                  function("set_torch_dispatch_disabled", "",
-                           [](bool disabled) {
-                             const bool before =
-                                 (thread_state().suppressed & bit(Layer::Subclass)) != 0;
-                             set_layer(thread_state().suppressed, disabled);
-                             return before;
-                           }),
-                  function("_make_wrapper_subclass",
-                           "cls size strides storage_offset memory_format dtype layout device "
-                           "pin_memory requires_grad",
-                           [](PyObject* type, const Shape& sizes,
-                              const std::optional<Shape>& strides, std::optional<int64_t> offset,
-                              std::optional<MemoryFormat> format, std::optional<DType> dtype,
-                              PyObject*, std::optional<Device> device, bool, bool requires_grad) {
-                             Tensor tensor = hollow_tensor(sizes, strides, offset.value_or(0),
-                                                           {dtype, device.value_or(kCPU), format});
-                             autograd::set_requires_grad(tensor, requires_grad);
-                             Object wrapper = wrap_as(type, std::move(tensor));
-                             if (!defines_torch_dispatch(Py_TYPE(wrapper.get())))
-                               fail<TypeError>("{} must define __torch_dispatch__",
-                                               type_name(wrapper.get()));
-                             return wrapper;
-                           }),
-              });
+      module,
+      {
+          function("set_dispatch_mode_active", "",
+                   [](bool active) { set_layer(thread_state().forced, active); }),
+          // Returns the previous setting.
+          function("set_torch_dispatch_disabled", "",
+                   [](bool disabled) {
+                     const bool before = (thread_state().suppressed & bit(Layer::Subclass)) != 0;
+                     set_layer(thread_state().suppressed, disabled);
+                     return before;
+                   }),
+          function("_make_wrapper_subclass",
+                   "cls size strides storage_offset memory_format dtype layout device "
+                   "pin_memory requires_grad",
+                   [](PyObject* type, const Shape& sizes, const std::optional<Shape>& strides,
+                      std::optional<int64_t> offset, std::optional<MemoryFormat> format,
+                      std::optional<DType> dtype, PyObject* layout, std::optional<Device> device,
+                      bool, bool requires_grad) {
+                     check_layout(layout);
+                     Tensor tensor = hollow_tensor(sizes, strides, offset.value_or(0),
+                                                   {dtype, device.value_or(kCPU), format});
+                     autograd::set_requires_grad(tensor, requires_grad);
+                     Object wrapper = wrap_as(type, std::move(tensor));
+                     if (!defines_torch_dispatch(Py_TYPE(wrapper.get())))
+                       fail<TypeError>("{} must define __torch_dispatch__",
+                                       type_name(wrapper.get()));
+                     return wrapper;
+                   }),
+      });
   add_object(reinterpret_cast<PyObject*>(tensor_type), "_make_wrapper_subclass",
              Object::borrow(module).attribute("_make_wrapper_subclass"));
 }

@@ -250,6 +250,15 @@ def printed_nodes(t, x):
 
 
 @scenario
+def whatever_cuts_history_cuts_tangents(t, x):
+    forward_ad = t.autograd.forward_ad
+    cuts = [t.detach, t.tensor, t.nn.Parameter, lambda y: y.data, lambda y: (y * 1).detach_()]
+    with forward_ad.dual_level(), t.no_grad():
+        dual = forward_ad.make_dual(x.detach(), t.ones(4))
+        return [forward_ad.unpack_dual(dual * cut(dual)).tangent.tolist() for cut in cuts]
+
+
+@scenario
 def library_operator(t, x):
     library = t.library.Library("scenario", "FRAGMENT")
     library.define("scaled(Tensor x, int[] dims=[0], *, float scale=2.0) -> Tensor")

@@ -184,10 +184,12 @@ def checkpoint(
 
     `function` must do the same both times. Prefer `use_reentrant=False`, which works with keyword
     arguments, `autograd.grad` and inputs that do not require grad. `context_fn` gives a context for
-    each of the two runs.
+    each of the two runs. What they save is compared even if `determinism_check` is "none".
     """
     if use_reentrant is None:
         warnings.warn("checkpoint: pass use_reentrant; False is recommended", stacklevel=2)
+    if determinism_check not in ("default", "none"):
+        raise ValueError(f"determinism_check cannot be {determinism_check!r}")
     if debug:
         refuse("checkpoint with debug=True")
     if use_reentrant or use_reentrant is None:
