@@ -12,6 +12,7 @@ from typing import IO, Any
 from rushlight._C import UntypedStorage
 from rushlight._unsupported import refuse
 from rushlight.serialization._format import LOCAL_HEADER_BYTES, bytes_of
+from rushlight.serialization._limits import check_entries
 
 ZIP_SIGNATURE = b"PK\x03\x04"
 
@@ -49,6 +50,7 @@ class Archive:
         self._file, self._mapped = file, mapped
         with _reporting_damage("at its end, where the zip directory belongs"):
             self._zip = zipfile.ZipFile(file)
+        check_entries(self._zip.infolist(), self._zip.start_dir)
         self._entries = {each.filename.partition("/")[2]: each for each in self._zip.infolist()}
         if "constants.pkl" in self._entries:
             refuse("loading a TorchScript archive")

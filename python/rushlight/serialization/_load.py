@@ -17,6 +17,7 @@ from rushlight._unsupported import refuse
 from rushlight.serialization import _allowed, _numpy
 from rushlight.serialization._archive import ZIP_SIGNATURE, Archive, fill
 from rushlight.serialization._format import LEGACY_MAGIC, bytes_of
+from rushlight.serialization._limits import bytes_left, check_claim
 from rushlight.serialization._unpickle import Unpickling
 from rushlight.storage import TypedStorage
 from rushlight.types import FileLike
@@ -46,6 +47,8 @@ def _resolver(fetch: Fetch) -> Callable[[Any], Any]:
         if reference[0] == "module":  # The legacy format has the source of a class beside it.
             return reference[1]
         _, kind, key, location, count, *view = reference
+        if type(key) not in (str, bytes, int) or not isinstance(count, int):
+            raise RuntimeError("the checkpoint is damaged: a storage has no key or no size")
         if any(view):
             refuse("a checkpoint with views of storages, from before PyTorch 0.4,")
         dtype = _C.dtypes["uint8"] if kind is UntypedStorage else kind.dtype
@@ -90,8 +93,12 @@ def _load_zip(archive: Archive, map_location: Any, unpickling: Unpickling) -> An
 
 def _load_legacy(file: IO[bytes], map_location: Any, unpickling: Unpickling) -> Any:
     declared: dict[str, tuple[_C.dtype, UntypedStorage]] = {}
+    unclaimed = bytes_left(file)
 
     def fetch(key: str, dtype: _C.dtype, size: int, location: str) -> UntypedStorage:
+        nonlocal unclaimed
+        check_claim(size, unclaimed, f"storage {key}")
+        unclaimed -= size
         storage = _placed(UntypedStorage(size, device="cpu"), location, map_location)
         declared[key] = dtype, storage
         return storage

@@ -11,6 +11,7 @@ from typing import IO, Any, NoReturn
 import rushlight
 from rushlight.serialization import _allowed, _numpy
 from rushlight.serialization._format import renamed
+from rushlight.serialization._limits import Limited
 
 # What instructions raise when they are given the wrong operands.
 _SYMPTOMS = (AttributeError, EOFError, LookupError, TypeError, ValueError, struct.error)
@@ -21,9 +22,7 @@ class _Instructions(dict[int, Any]):
         raise pickle.UnpicklingError(f"the checkpoint is damaged: {code:#x} is no instruction")
 
 
-class _Restricted(pickle._Unpickler):
-    stack: list[Any]
-
+class _Restricted(Limited):
     def find_class(self, module: str, name: str) -> Any:
         path = _allowed.path_of(module, name)
         if (found := _allowed.added(path)) is not None:
@@ -45,7 +44,7 @@ class _Restricted(pickle._Unpickler):
             self.stack[-1] = _numpy.checked_state(target, state)
         super().load_build()  # type: ignore[misc]
 
-    dispatch = _Instructions({**pickle._Unpickler.dispatch, pickle.BUILD[0]: load_build})
+    dispatch = _Instructions({**Limited.dispatch, pickle.BUILD[0]: load_build})
 
     def load(self) -> Any:
         try:
