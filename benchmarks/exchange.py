@@ -1,13 +1,14 @@
-"""Times exchanges of tensors, and a Triton launch, beside real PyTorch on the CPU.
+"""Times exchanges of tensors, and a Triton launch, beside real PyTorch.
 
-usage: USE_RUSHLIGHT=0 python benchmarks/exchange.py
+The other party is NumPy on the CPU, and CuPy on a GPU. Run it with USE_RUSHLIGHT=0.
 """
 
+import argparse
+import importlib
 import timeit
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 
 import rushlight
@@ -23,11 +24,12 @@ def add(x: Any, y: Any, out: Any, n: Any, BLOCK: tl.constexpr) -> None:
     tl.store(out + i, tl.load(x + i, i < n) + tl.load(y + i, i < n), i < n)
 
 
-def exchanges(lib: Any) -> dict[str, Callable[[], object]]:
-    array, tensor = np.ones((4, 4)), lib.ones(4, 4)
+def exchanges(lib: Any, device: str) -> dict[str, Callable[[], object]]:
+    other = importlib.import_module("cupy" if device == "cuda" else "numpy")
+    array, tensor = other.ones((4, 4)), lib.ones(4, 4, device=device)
     return {
         "from_dlpack(array)": lambda: lib.from_dlpack(array),
-        "np.from_dlpack(tensor)": lambda: np.from_dlpack(tensor),
+        f"{other.__name__}.from_dlpack(tensor)": lambda: other.from_dlpack(tensor),
         "from_dlpack(tensor)": lambda: lib.from_dlpack(tensor),
         "capsule round trip": lambda: lib.from_dlpack(lib.to_dlpack(tensor)),
     }
@@ -36,15 +38,18 @@ def exchanges(lib: Any) -> dict[str, Callable[[], object]]:
 def compare(name: str, ours: Callable[[], object], theirs: Callable[[], object]) -> None:
     rounds = [[timeit.timeit(each, number=CALLS) for each in (ours, theirs)] for _ in range(ROUNDS)]
     mine, peers = (1e6 * min(column) / CALLS for column in zip(*rounds, strict=True))
-    print(f"{name:40} {mine:7.2f} {peers:7.2f} {mine / peers:6.2f}")
+    print(f"{name:40} {mine:7.2f} {peers:7.2f} {peers / mine:6.2f}")
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    device = parser.parse_args().device
     print(f"{'µs':40} {'ours':>7} {'PyTorch':>7} {'ratio':>6}")
-    peers = exchanges(torch)
-    for name, exchange in exchanges(rushlight).items():
+    peers = exchanges(torch, device)
+    for name, exchange in exchanges(rushlight, device).items():
         compare(name, exchange, peers[name])
-    ours, theirs = rushlight.ones(16), torch.ones(16)
+    ours, theirs = rushlight.ones(16, device=device), torch.ones(16, device=device)
     tuned = triton.autotune([triton.Config({"BLOCK": size}) for size in (16, 32)], ["n"])(add)
     for name, launch in {
         "launch": lambda: add[(1,)](ours, ours, ours, 16, BLOCK=16),

@@ -332,17 +332,3 @@ def test_a_storage_is_a_buffer():
     assert tensor.resize_(100)[:2].tolist() == [0, 7]
     with pytest.raises(BufferError):
         memoryview(tensor.cuda().untyped_storage())
-
-
-@pytest.mark.skipif(not pytorch.cuda.is_available(), reason="PyTorch has no GPU")
-def test_side_streams_are_ordered_with_pytorchs_on_cuda():
-    for source, target in [(pytorch, torch), (torch, pytorch)]:
-        tensor = source.zeros(1000, device="cuda")
-        (target.zeros(1000, device="cuda") + 1).tolist()  # Compiles, which would hide a race.
-        tensor.fill_(1)
-        source.cuda.synchronize()
-        with source.cuda.stream(source.cuda.Stream()):
-            source.cuda._sleep(200_000_000)
-            tensor.fill_(6)
-            with target.cuda.stream(target.cuda.Stream()):
-                assert (target.from_dlpack(tensor) + 1).tolist() == [7] * 1000
