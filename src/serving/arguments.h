@@ -5,6 +5,7 @@
 // None of them reads a tensor on the host, so a graph can capture any. Indices that come in tensors
 // are therefore checked by the kernel, which raises and skips the access.
 
+#include "rushlight/ops/creation/copy.h"
 #include "rushlight/ops/kernel.h"
 #include "rushlight/ops/op.h"
 
@@ -49,6 +50,37 @@ class Checks {
   std::string_view op_;
   Device device_;
 };
+
+/// The tensors that an op overwrites. Undefined ones are skipped.
+class Writes {
+ public:
+  Writes(std::string_view op, TensorList outputs) : outputs_(outputs) {
+    for (const Tensor& output : outputs_) {
+      if (output.defined()) output.begin_write(op);
+    }
+  }
+
+  /// `input`, or a copy that lives as long as this if a write might change it.
+  Tensor apart(const Tensor& input) {
+    for (const Tensor& output : outputs_) {
+      if (input.defined() && output.defined() && may_overlap(input, output)) {
+        copies_.push_back(ops::clone(input));
+        return copies_.back();
+      }
+    }
+    return input;
+  }
+
+ private:
+  Tensors outputs_;
+  Tensors copies_;
+};
+
+/// For indices and other small arrays, whose strides are not worth a kernel of their own.
+inline Strided loose(Strided array) { return std::move(array).unspecialised(); }
+
+/// Inside a kernel: an array that the launch may have left out.
+inline bool is_given(const Array& array) { return array.base.defined(); }
 
 /// Inside a kernel: one element of a vector of indices, as i64. It must be in bounds.
 inline Tile index_at(const Array& indices, const ir::Operand& place) {

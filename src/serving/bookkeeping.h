@@ -3,35 +3,9 @@
 // What the ops share that keep an engine's books: they write their callers' tensors of indices, and
 // pack the entries of all sequences together.
 
-#include "rushlight/ops/creation/copy.h"
 #include "rushlight/serving/sequences.h"
 
 namespace rushlight::serving {
-
-/// The tensors that an op overwrites. Undefined ones are skipped.
-class Writes {
- public:
-  Writes(std::string_view op, TensorList outputs) : outputs_(outputs) {
-    for (const Tensor& output : outputs_) {
-      if (output.defined()) output.begin_write(op);
-    }
-  }
-
-  /// `input`, or a copy that lives as long as this if a write might change it.
-  Tensor apart(const Tensor& input) {
-    for (const Tensor& output : outputs_) {
-      if (input.defined() && output.defined() && may_overlap(input, output)) {
-        copies_.push_back(ops::clone(input));
-        return copies_.back();
-      }
-    }
-    return input;
-  }
-
- private:
-  Tensors outputs_;
-  Tensors copies_;
-};
 
 /// Inside a kernel: the i64 sum of `amount` over the sequences below `end`. It is given a tile of
 /// them, and must read nothing where `live` is false.

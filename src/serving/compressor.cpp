@@ -242,13 +242,8 @@ Tensor run(const Tensor& x, const Tensor& value_weight, const Tensor& gate_weigh
   const Strided halves(
       state, {state.size(0), state.size(1), 2, width},
       {state.stride(0), state.stride(1), width * state.stride(2), state.stride(2)});
-  const std::vector<Strided> parts{projected,
-                                   gate_bias,
-                                   halves,
-                                   Strided(table).unspecialised(),
-                                   Strided(starts).unspecialised(),
-                                   Strided(used).unspecialised(),
-                                   Strided(positions).unspecialised()};
+  const std::vector<Strided> parts{projected,     gate_bias,   halves,          loose(table),
+                                   loose(starts), loose(used), loose(positions)};
   const Form form{static_cast<int32_t>(next_power_of_2(depth)), static_cast<int8_t>(width / depth),
                   ring, interleaved, padded_length.has_value()};
   kPool.launch({most_keys}, parts, gain, cos, sin,

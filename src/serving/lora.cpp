@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "rushlight/ops/creation/copy.h"
 #include "rushlight/serving/row_groups.h"
 
 namespace rushlight::serving {
@@ -121,11 +120,6 @@ class Batch {
     return {tokens, {groups.count, 1, tokens.size(1)}, {tokens.stride(0), 0, tokens.stride(1)}};
   }
 
-  /// `tensor`, or a copy if the kernel might otherwise overwrite it.
-  Tensor apart(const Tensor& tensor) const {
-    return tensor.defined() && may_overlap(tensor, result_) ? ops::clone(tensor) : tensor;
-  }
-
   /// Whether tokens seldom share an adapter with their neighbours.
   bool is_by_token() const { return groups.rows <= groups.count; }
 
@@ -165,11 +159,12 @@ void run_shrink(const Tensor& result, const Tensor& input, const Tensor& weight,
   if (tiling.simt && batch.is_by_token())
     tiling = {.m = 1, .n = 4, .k = 1024, .simt = true, .factor = tiling.factor};
   const BlockList blocks = list_blocks(checks, batch.groups, result.size(1), tiling);
-  kShrinkBlocks.launch(
-      {blocks.programs}, batch.by_group(result), batch.by_group(batch.apart(input)),
-      Batch::transposed(batch.apart(weight)), Strided(batch.apart(adapters)).unspecialised(),
-      Strided(batch.apart(ranks)).unspecialised(), Strided(batch.apart(scales)).unspecialised(),
-      blocks.table, Argument(scale, compute_type(tiling.factor)), slices, tiling);
+  Writes writes("lora_shrink", {result});
+  kShrinkBlocks.launch({blocks.programs}, batch.by_group(result),
+                       batch.by_group(writes.apart(input)), Batch::transposed(writes.apart(weight)),
+                       loose(writes.apart(adapters)), loose(writes.apart(ranks)),
+                       loose(writes.apart(scales)), blocks.table,
+                       Argument(scale, compute_type(tiling.factor)), slices, tiling);
 }
 
 const Op<Tensor(const Tensor&, const Tensor&, const Tensor&, const Tensor&, const Tensor&,
@@ -204,11 +199,11 @@ void run_expand(const Tensor& result, const Tensor& input, const Tensor& weight,
     tiling.n = 512;
   }
   const BlockList blocks = list_blocks(checks, batch.groups, result.size(1), tiling);
+  Writes writes("lora_expand", {result});
   kExpandBlocks.launch({blocks.programs}, batch.by_group(result),
-                       batch.by_group(batch.apart(input)), Batch::transposed(batch.apart(weight)),
-                       Strided(batch.apart(adapters)).unspecialised(),
-                       Strided(batch.apart(ranks)).unspecialised(),
-                       Strided(batch.apart(slice_starts)).unspecialised(), blocks.table, tiling);
+                       batch.by_group(writes.apart(input)), Batch::transposed(writes.apart(weight)),
+                       loose(writes.apart(adapters)), loose(writes.apart(ranks)),
+                       loose(writes.apart(slice_starts)), blocks.table, tiling);
 }
 
 const Op<Tensor(const Tensor&, const Tensor&, const Tensor&, const Tensor&, const Tensor&,

@@ -203,7 +203,7 @@ Normalized normalize(const Norm& problem) {
                 Strided(p.mean_square.defined() ? ops::reshape(p.mean_square, {rows}) : Tensor())
                     .unspecialised(),
                 q.per_row ? Strided(result.scales, {rows}, {1}).unspecialised() : Tensor(),
-                Strided(result.means).unspecialised(), Strided(result.factors).unspecialised()},
+                loose(result.means), loose(result.factors)},
                Argument(p.eps, real), Argument(p.weight_offset, real), group_size, plan.per_program,
                plan.tiling,
                {.kind = p.kind,

@@ -99,8 +99,6 @@ Tensor with_dense_rows(const Tensor& heads) {
                                                                           : ops::contiguous(heads);
 }
 
-Strided as_given(const Tensor& tensor) { return Strided(tensor).unspecialised(); }
-
 }  // namespace
 
 QueryBlocks::QueryBlocks(BatchAttention given, bool all_heads) : problem(std::move(given)) {
@@ -141,14 +139,14 @@ std::vector<Strided> QueryBlocks::arrays(const Tensor& out, const Tensor& totals
           p.keys,
           p.keys_rest,
           p.values,
-          as_given(p.table),
-          as_given(p.lengths),
-          as_given(p.key_starts),
-          as_given(p.query_starts),
-          as_given(sinks),
-          as_given(p.selected),
+          loose(p.table),
+          loose(p.lengths),
+          loose(p.key_starts),
+          loose(p.query_starts),
+          loose(sinks),
+          loose(p.selected),
           out,
-          as_given(totals)};
+          loose(totals)};
 }
 
 std::vector<Argument> QueryBlocks::numbers() const {

@@ -43,10 +43,10 @@ Tensor run_identity_experts(const Tensor& input, const Tensor& experts, const Te
   experts.begin_write("identity_experts");
   weights.begin_write("identity_experts");
   Tensor out = Tensor::empty(input.sizes(), input.dtype(), checks.device());
-  kIdentityExpertsRow.launch(
-      {input.size(0)}, may_overlap(input, weights) ? ops::clone(input) : input,
-      Strided(experts).unspecialised(), Strided(weights).unspecialised(), out, real_experts, filler,
-      std::max<int64_t>(next_power_of_2(experts.size(1)), 32));
+  kIdentityExpertsRow.launch({input.size(0)},
+                             may_overlap(input, weights) ? ops::clone(input) : input,
+                             loose(experts), loose(weights), out, real_experts, filler,
+                             std::max<int64_t>(next_power_of_2(experts.size(1)), 32));
   return out;
 }
 

@@ -311,8 +311,8 @@ void move_heads(std::string_view op, List<Heads> kinds, const Rotation& rotation
   for (const Heads& kind : kinds) check(checks, kind, r, tokens);
 
   const Tiling tiling = choose_tiling(kinds, r, checks.simt());
-  SmallVector<Strided, kShared + kMostKinds * kOwn> arrays{
-      r.cos, r.sin, Strided(r.positions).unspecialised(), Strided(r.slots).unspecialised()};
+  SmallVector<Strided, kShared + kMostKinds * kOwn> arrays{r.cos, r.sin, loose(r.positions),
+                                                           loose(r.slots)};
   SmallVector<Treatment, kMostKinds> treatments;
   DType real = ir::f32;
   int64_t blocks = 0;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "rushlight/ops/creation/copy.h"
 #include "rushlight/serving/rope.h"
 
 namespace rushlight::serving {
@@ -39,28 +38,18 @@ const Op<decltype(run_rope)> kRope{
     "Tensor? key_bias=None, float weight_offset=0, bool round_norm=False) -> Tensor[]",
     {.kernel = run_rope, .forms = kHidden}};
 
-/// Prepares to write the caches, and gives a way to read a tensor that they may overlap.
-auto before_writing(std::string_view op, const Tensor& key_cache, const Tensor& value_cache) {
-  key_cache.begin_write(op);
-  value_cache.begin_write(op);
-  return [&](const Tensor& input) {
-    return may_overlap(input, key_cache) || may_overlap(input, value_cache) ? ops::clone(input)
-                                                                            : input;
-  };
-}
-
 Tensor run_rope_and_store(const Tensor& query, const Tensor& key, const Tensor& value,
                           const Tensor& cos, const Tensor& sin, const Tensor& positions,
                           const Tensor& key_cache, const Tensor& value_cache, const Tensor& slots,
                           bool interleaved, Eps eps, const Tensor& query_weight,
                           const Tensor& key_weight, const Tensor& query_bias,
                           const Tensor& key_bias, double weight_offset, bool round_norm) {
-  const auto apart = before_writing("rope_and_store", key_cache, value_cache);
+  Writes writes("rope_and_store", {key_cache, value_cache});
   Tensor out = fresh(query);
   move_heads("rope_and_store",
-             {{apart(query), out, true, eps.has_value(), query_weight, query_bias},
-              {apart(key), key_cache, true, eps.has_value(), key_weight, key_bias, true},
-              {.input = apart(value), .out = value_cache, .cached = true}},
+             {{writes.apart(query), out, true, eps.has_value(), query_weight, query_bias},
+              {writes.apart(key), key_cache, true, eps.has_value(), key_weight, key_bias, true},
+              {.input = writes.apart(value), .out = value_cache, .cached = true}},
              {cos, sin, positions, interleaved, eps.value_or(0), weight_offset, round_norm, slots});
   return out;
 }
@@ -75,10 +64,10 @@ const Op<decltype(run_rope_and_store)> kRopeAndStore{
 
 Tensors run_store(const Tensor& key, const Tensor& value, const Tensor& key_cache,
                   const Tensor& value_cache, const Tensor& slots) {
-  const auto apart = before_writing("store_kv", key_cache, value_cache);
+  Writes writes("store_kv", {key_cache, value_cache});
   move_heads("store_kv",
-             {{.input = apart(key), .out = key_cache, .cached = true},
-              {.input = apart(value), .out = value_cache, .cached = true}},
+             {{.input = writes.apart(key), .out = key_cache, .cached = true},
+              {.input = writes.apart(value), .out = value_cache, .cached = true}},
              {.slots = slots});
   return {};
 }

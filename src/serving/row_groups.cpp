@@ -130,8 +130,8 @@ BlockList list_blocks(const Checks& checks, const RowGroups& groups, int64_t col
   // Packed rows seldom leave a rest, which a CPU should not wake its threads for.
   const bool shared = cleared.defined() && (tiling.simt || groups.padded);
   const int64_t programs = shared ? std::min(groups.rows, (tiling.simt ? 2 : 1) * processors) : 1;
-  kPlan.launch({std::max<int64_t>(programs, 1)}, Strided(groups.sizes).unspecialised(), list.table,
-               cleared, groups.rows, Argument(tiling.m, i32), {groups.cumulative, groups.padded});
+  kPlan.launch({std::max<int64_t>(programs, 1)}, loose(groups.sizes), list.table, cleared,
+               groups.rows, Argument(tiling.m, i32), {groups.cumulative, groups.padded});
   return list;
 }
 

@@ -8,9 +8,6 @@
 
 namespace rushlight::serving {
 
-/// For indices and other small arrays, whose strides are not worth a kernel of their own.
-inline Strided loose(Strided array) { return std::move(array).unspecialised(); }
-
 class Sequences {
  public:
   /// Checks `starts`, and that `model` holds floats and has `trailing` dimensions for each token.
@@ -72,9 +69,6 @@ TokenChunk chunk_at(const Array& starts, const Array& rows, const Tile& block,
 
 /// How many chunks of `size` tokens the earlier sequences have.
 Tile chunks_before(const Array& starts, const Array& rows, const Tile& sequence, int64_t size);
-
-/// An array that the launch may have left out.
-inline bool is_given(const Array& array) { return array.base.defined(); }
 
 /// `pool[slot]` if `wanted`. Otherwise its second dimension is empty, so blocks touch nothing.
 Array slot_if(const Array& pool, const Tile& slot, const Tile& wanted);

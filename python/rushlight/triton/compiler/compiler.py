@@ -194,6 +194,8 @@ class ASTSource:
             return Constant(parameter.default)
         multiple = dict(self.attrs.get(path, ())).get("tt.divisibility", 1)
         kind: Any = str_to_ty(spelled)
+        if kind.is_ptr() and kind.element_ty.is_ptr():
+            raise NotImplementedError(f"{self.name}: pointers to pointers, as in '{spelled}'")
         return (
             Pointer(kind.element_ty.ir_name, multiple)
             if kind.is_ptr()
