@@ -26,7 +26,10 @@ def get_float32_matmul_precision() -> str:
 
 
 def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
-    """Has a GPU write at indices in order. Other ops are deterministic anyway, so none warns."""
+    """Makes results the same in every run, with any number of threads and in any batch.
+
+    Every op can do that, so none raises, and `warn_only` has nothing to warn of.
+    """
     global _deterministic, _warn_only
     if not isinstance(mode, bool):
         raise TypeError(f"mode must be a bool, but is {mode!r}")

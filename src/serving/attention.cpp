@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "rushlight/ops/creation/copy.h"
+#include "rushlight/ops/determinism.h"
 #include "rushlight/ops/view/view.h"
 #include "rushlight/serving/query_block.h"
 
@@ -100,7 +101,7 @@ int64_t choose_parts(const BatchAttention& p, int64_t programs, const QueryTilin
   int64_t room = p.table.defined() ? p.table.size(1) * p.keys.size(1) : p.keys.size(1);
   if (p.selected.defined()) room = p.selected.size(2) * p.selected_size;
   if (p.window > 0) room = std::min(room, p.window);
-  if (!tiling.simt || tiling.rows > 16 * tiling.heads) return 1;
+  if (!tiling.simt || tiling.rows > 16 * tiling.heads || ops::must_be_deterministic) return 1;
   const int64_t wanted = (tiling.rows > 16 ? 2 : 12) * ops::parallelism(p.query.device());
   return std::clamp<int64_t>(std::min(wanted / programs, room / kFewestKeys), 1, kMostParts);
 }

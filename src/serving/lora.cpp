@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "rushlight/ops/determinism.h"
 #include "rushlight/serving/row_groups.h"
 
 namespace rushlight::serving {
@@ -121,7 +122,9 @@ class Batch {
   }
 
   /// Whether tokens seldom share an adapter with their neighbours.
-  bool is_by_token() const { return groups.rows <= groups.count; }
+  bool is_by_token() const {
+    return ops::must_be_deterministic ? groups.padded : groups.rows <= groups.count;
+  }
 
   BlockTiling usual_tiling(const Tensor& input, const Tensor& weight) const {
     ops::Gemm typical = groups.typical(by_group(input), transposed(weight), by_group(result_));

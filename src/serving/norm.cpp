@@ -1,5 +1,6 @@
 #include "rushlight/serving/norm.h"
 
+#include "rushlight/ops/determinism.h"
 #include "rushlight/ops/view/view.h"
 #include "rushlight/serving/token_rows.h"
 
@@ -190,16 +191,19 @@ Normalized normalize(const Norm& problem) {
       .means = made(p.with_moments && p.kind == NormKind::Layer, {groups, rows}, real),
       .factors = made(p.with_moments, {groups, rows}, real)};
 
+  Tensors copies;
+  const auto given = [&](const Tensor& tensor) { return ops::uniform_rows(tensor, copies); };
   const auto whole = [&](const Tensor& out) {
-    return out.defined() ? Strided(out, {rows, length}, {length, 1}) : out;
+    return out.defined() ? ops::uniform_rows(out, {rows, length}, {length, 1}, copies) : out;
   };
   const auto per_column = [&](const Tensor& factor) {
     return factor.defined() && factor.numel() == 1 ? Strided(factor, {length}, {0}) : factor;
   };
   const RowPlan plan(rows, group_size, checks.device());
   kNorm.launch({plan.programs, groups},
-               {as_matrix(p.input), as_matrix(p.residual), as_matrix(p.gate), p.weight, p.bias,
-                per_column(q.scale), per_column(q.offset), whole(result.out), whole(result.sum),
+               {given(as_matrix(p.input)), given(as_matrix(p.residual)), given(as_matrix(p.gate)),
+                given(p.weight), given(p.bias), per_column(q.scale), per_column(q.offset),
+                whole(result.out), whole(result.sum),
                 Strided(p.mean_square.defined() ? ops::reshape(p.mean_square, {rows}) : Tensor())
                     .unspecialised(),
                 q.per_row ? Strided(result.scales, {rows}, {1}).unspecialised() : Tensor(),

@@ -1,5 +1,6 @@
 // The forms in which users call norm.h, and the two halves of a norm that ranks share.
 
+#include "rushlight/ops/determinism.h"
 #include "rushlight/ops/pointwise/map.h"
 #include "rushlight/ops/view/view.h"
 #include "rushlight/serving/norm.h"
@@ -137,7 +138,8 @@ Tensor run_mean_square(const Tensor& input, OptionalDType dtype) {
                                    dtype.value_or(compute_type(input.dtype())), checks.device());
   checks.floats("the result", out, out.sizes());
   const RowPlan plan(out.numel(), input.size(-1), checks.device());
-  kMeanSquareRows.launch({plan.programs}, as_matrix(input),
+  Tensors copies;
+  kMeanSquareRows.launch({plan.programs}, ops::uniform_rows(as_matrix(input), copies),
                          Strided(out, {out.numel()}, {1}).unspecialised(), plan.per_program,
                          plan.tiling);
   return out;

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "rushlight/ops/creation/copy.h"
+#include "rushlight/ops/determinism.h"
 #include "rushlight/ops/view/view.h"
 
 namespace rushlight::serving {
@@ -78,10 +79,12 @@ QueryTiling choose_tiling(const BatchAttention& p, int64_t batch, bool simt, boo
   const bool several = p.query.size(0) > batch && (!p.selected.defined() || p.selected_by_sequence);
   const int64_t row_bytes = std::max(tiling.depth, tiling.value_depth) * size_of(p.query.dtype());
   const bool tensor_cores = simt && size_of(p.query.dtype()) == 2;
-  const bool tall = (!simt || (tensor_cores && row_bytes <= 1024)) &&
-                    (group > 16 || (several && group * p.query.size(0) > 16 * batch));
+  // The order of a row's sums depends on the number of rows.
+  const bool adapts = !ops::must_be_deterministic;
+  const bool many = adapts ? several && group * p.query.size(0) > 16 * batch : simt;
+  const bool tall = (!simt || (tensor_cores && row_bytes <= 1024)) && (group > 16 || many);
   int64_t rows = tall ? 64 : 16;
-  if (!simt && !several) rows = std::min(rows, group);
+  if (adapts && !simt && !several) rows = std::min(rows, group);
   if (all_heads) rows = std::max(rows, group);
   tiling.rows = static_cast<int16_t>(rows);
   tiling.heads = static_cast<int16_t>(std::min(group, rows));

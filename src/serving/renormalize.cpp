@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <deque>
 
+#include "rushlight/ops/determinism.h"
 #include "rushlight/serving/bookkeeping.h"
 
 namespace rushlight::serving {
@@ -219,7 +220,8 @@ Tensor renormalize(std::string_view op, const Tensor& probs, const Box& limit, b
   Tensor out = Tensor::empty(probs.sizes(), probs.dtype(), device);
   if (out.numel() == 0) return out;
 
-  const int64_t wanted = checks.simt() ? ceil_div(24 * ops::parallelism(device), rows) : 1;
+  const int64_t sharers = ops::must_be_deterministic ? 1 : rows;
+  const int64_t wanted = checks.simt() ? ceil_div(24 * ops::parallelism(device), sharers) : 1;
   const int64_t share =
       std::max(round_up(ceil_div(length, std::min(wanted, kMostParts)), kBlock), kShortestPart);
   const int64_t parts = ceil_div(length, share);

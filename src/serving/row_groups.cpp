@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "rushlight/ops/determinism.h"
+
 namespace rushlight::serving {
 namespace {
 
@@ -100,7 +102,11 @@ ops::Gemm RowGroups::typical(const Strided& input, const Strided& weight, Stride
                              std::optional<int64_t> expected) const {
   // Padding usually leaves far more room than the groups need.
   constexpr int64_t kLikelyPadded = 32;
-  if (sizes.defined()) {
+  if (ops::must_be_deterministic) {
+    // The blocks decide the order of the sums, so they may depend on the weights alone.
+    out.sizes[0] = weight.sizes[0];
+    out.sizes[1] = 2 * kLikelyPadded;
+  } else if (sizes.defined()) {
     const int64_t mean = std::min(
         rows,
         expected.value_or(padded ? kLikelyPadded : ceil_div(rows, std::max<int64_t>(count, 1))));

@@ -4,6 +4,7 @@
 #include <limits>
 #include <numbers>
 
+#include "rushlight/ops/determinism.h"
 #include "rushlight/ops/pointwise/formulas.h"
 #include "rushlight/ops/view/view.h"
 
@@ -19,7 +20,8 @@ RowTiling simt_tiling(int64_t rows, int64_t length, Device device) {
   const int64_t width = std::max<int64_t>(next_power_of_2(length), 16);
   const int64_t together = std::max<int64_t>(kSmallestBlock / width, 1);
   // A few rows are done soonest by many threads. Many are by several blocks on each multiprocessor.
-  const int64_t per_thread = rows <= ops::parallelism(device) * together ? 8 : 32;
+  const bool few = !ops::must_be_deterministic && rows <= ops::parallelism(device) * together;
+  const int64_t per_thread = few ? 8 : 32;
   return {
       .rows = static_cast<int32_t>(together),
       .columns = static_cast<int32_t>(width),

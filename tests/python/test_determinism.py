@@ -11,6 +11,7 @@ WRITES = {
     "scatter_add": lambda table, at, rows: table[:, 0].scatter_add(0, at, rows[:, 0]),
     "index_put": lambda table, at, rows: table.index_put((at, at), rows[:, 0]),
     "product": lambda table, at, rows: table[0].scatter_reduce(0, at, rows[:, 0], "prod"),
+    "counts": lambda table, at, rows: at.bincount(),
 }
 
 
@@ -26,6 +27,13 @@ def test_a_gpu_gives_the_bits_of_the_cpu(deterministic, name):
     rl.manual_seed(0)
     inputs = rl.randn(5, 300), rl.randint(5, (300,)), rl.randn(300, 300)
     assert rl.equal(WRITES[name](*(x.cuda() for x in inputs)).cpu(), WRITES[name](*inputs))
+
+
+def test_negative_indices_meet_their_twins_in_order(deterministic):
+    rl.manual_seed(0)
+    table, at, rows = rl.randn(7, 9), rl.randint(-7, 7, (600,)), rl.randn(600, 9)
+    on_gpu = table.cuda().index_put((at.cuda(),), rows.cuda(), accumulate=True)
+    assert rl.equal(on_gpu.cpu(), table.index_put((at,), rows, accumulate=True))
 
 
 def test_a_bad_index_still_raises(deterministic):

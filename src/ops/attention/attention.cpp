@@ -4,6 +4,7 @@
 #include "rushlight/ops/attention/flash.h"
 #include "rushlight/ops/creation/copy.h"
 #include "rushlight/ops/creation/ranges.h"
+#include "rushlight/ops/determinism.h"
 #include "rushlight/ops/differentiable.h"
 #include "rushlight/ops/matmul/matmul.h"
 #include "rushlight/ops/normalization/rows.h"
@@ -204,6 +205,11 @@ const Op<decltype(run_flash)> kFlash{
     "float dropout_p, Tensor? seed, bool keep_statistics) -> (Tensor, Tensor)",
     {.kernel = run_flash, .derivative = derive_flash, .forms = kHidden}};
 
+/// On a GPU, which weights a thread sums depends on which way the queries and keys lie.
+Tensor with_dense_rows(const Tensor& heads) {
+  return must_be_deterministic && heads.stride(3) != 1 ? contiguous(heads) : heads;
+}
+
 Tensor attend_plain(const Attention& attention, double dropout_p) {
   const auto& [query, key, value, mask, causal, scale, probability, seed] = attention;
   // A CPU must draw as PyTorch does, and under vmap each example may need draws of its own.
@@ -213,8 +219,8 @@ Tensor attend_plain(const Attention& attention, double dropout_p) {
                        (mask.defined() ? mask.layers() : 0) | thread_state().forced) &
                       bit(Layer::Batch)) == 0;
   if ((dropout_p == 0 || drops) && !may_be_differentiated(mask) && fits(attention)) {
-    return kFlash(query, key, value, mask, causal, scale, dropout_p,
-                  drops ? draw_dropout_seed(query.device()) : Tensor(),
+    return kFlash(with_dense_rows(query), with_dense_rows(key), with_dense_rows(value), mask,
+                  causal, scale, dropout_p, drops ? draw_dropout_seed(query.device()) : Tensor(),
                   may_be_differentiated(query) || may_be_differentiated(key) ||
                       may_be_differentiated(value))[0];
   }

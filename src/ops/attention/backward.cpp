@@ -4,6 +4,8 @@
 
 #include "rushlight/ops/attention/scores.h"
 #include "rushlight/ops/creation/copy.h"
+#include "rushlight/ops/determinism.h"
+#include "rushlight/ops/pointwise/arithmetic.h"
 
 namespace rushlight::ops {
 namespace {
@@ -84,10 +86,11 @@ class QueryBlock {
 };
 
 /// A program takes one block of keys. If it is to add to `query_sums` as well, it takes all those
-/// of its head in turn, so that no other program writes there.
+/// of its head in turn, so that no other program writes there. If `chained`, those sums are formed
+/// as in `query_gradients`, and are left to be scaled.
 void key_gradients(List<Array> inputs, const Array& query_sums, const Array& key_grad,
                    const Array& value_grad, List<Tile> arguments, const Tile& together,
-                   AttentionTiling tiling) {
+                   AttentionTiling tiling, bool chained) {
   const Array& key = inputs[kKey];
   Scores scores(arguments, key.size(2), inputs[kMask], tiling);
   const DropoutMask dropout(inputs[kSeed], arguments.drop_front(2));
@@ -109,6 +112,11 @@ void key_gradients(List<Array> inputs, const Array& query_sums, const Array& key
         if (!query_sums.base.defined()) continue;
         const Array sums = query_sums[batch][head];
         const Shape shape = queries.q.shape();
+        if (chained) {
+          sums.store({row, 0},
+                     ir::dot(scores.queries_first(slopes), k, sums.load({row, 0}, shape)));
+          continue;
+        }
         const Tile more = ir::dot(scores.queries_first(slopes), k, ir::zeros(shape, scores.real()));
         sums.store({row, 0}, ir::fma(more, scores.scale(), sums.load({row, 0}, shape)));
       }
@@ -197,7 +205,9 @@ Tensors flash_attention_backward(const Attention& attention, const Tensor& grad,
 
   const Tensor rows_of_grad = grad.stride(3) == 1 ? grad : contiguous(grad);
   const Tensor deltas = Tensor::empty(query.sizes().first(3), statistics.dtype(), device);
-  kOutputDeltas.launch({heads * ceil_div(query.size(2), kDeltaRows)}, rows_of_grad, output, deltas,
+  Tensors copies;
+  kOutputDeltas.launch({heads * ceil_div(query.size(2), kDeltaRows)},
+                       uniform_rows(rows_of_grad, copies), uniform_rows(output, copies), deltas,
                        for_keys.value_depth);
 
   const Strided inputs[] = {query,        key,        attention.value, expanded_mask(attention),
@@ -211,14 +221,16 @@ Tensors flash_attention_backward(const Attention& attention, const Tensor& grad,
   if (!simt && 7 * key_heads >= 5 * round_up(key_heads, parallelism(device))) {
     const Tensor sums = empty_heads_like(query, query.size(3), statistics.dtype());
     fill.in_place(sums, 0);
+    const bool chained = must_be_deterministic;
     kKeyGradients.launch({key_heads}, input_list, sums, key_grad, value_grad, arguments, 1,
-                         for_keys);
+                         for_keys, chained);
+    if (chained) mul.in_place(sums, attention.scale);
     return {to_dtype(sums, query.dtype()), key_grad, value_grad};
   }
   const ItemShares of_keys(key_heads * ceil_div(key.size(2), for_keys.keys), attention.causal,
                            for_keys, device);
   kKeyGradients.launch({of_keys.programs}, input_list, Tensor(), key_grad, value_grad, arguments,
-                       of_keys.together, for_keys);
+                       of_keys.together, for_keys, false);
   const AttentionTiling for_queries = choose_tiling(attention, false);
   const Tensor query_grad = empty_heads_like(query, query.size(3), query.dtype());
   const ItemShares of_queries(heads * ceil_div(query.size(2), for_queries.queries),

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "rushlight/ops/attention/scores.h"
+#include "rushlight/ops/determinism.h"
 
 namespace rushlight::ops {
 namespace {
@@ -137,12 +138,14 @@ const Kernel kJoinChunks{"attention_join", join_chunks};
 AttentionTiling choose_tiling(const Attention& attention, int64_t queries) {
   const Device device = attention.query.device();
   const bool simt = chip(device).simt;
-  if (queries == 1 && !attention.seed.defined())
+  // A query must meet the same blocks of keys, in the same layout, however many queries there are.
+  const bool adapts = !must_be_deterministic;
+  if (adapts && queries == 1 && !attention.seed.defined())
     return fit_tiling(attention, {.queries = 1, .keys = simt ? 128 : 32, .simt = simt});
   if (!simt) return fit_tiling(attention, {.queries = 64, .keys = 64});
   const int64_t heads = attention.query.size(0) * attention.query.size(1);
   const int64_t depth = std::max(attention.query.size(3), attention.value.size(3));
-  if (suits_large_blocks(attention) && queries > 64 &&
+  if (adapts && suits_large_blocks(attention) && queries > 64 &&
       (attention.key.size(2) > kFewKeys || depth > 64) &&
       heads * ceil_div(queries, 128) >= parallelism(device)) {
     return fit_tiling(attention,
@@ -153,7 +156,7 @@ AttentionTiling choose_tiling(const Attention& attention, int64_t queries) {
                        .persistent = true,
                        .staggered = true});
   }
-  if (chip(device).architecture == "sm_90" && is_narrow_float(attention.query.dtype()) &&
+  if (adapts && chip(device).architecture == "sm_90" && is_narrow_float(attention.query.dtype()) &&
       depth > 128 && queries > 64) {
     // Fitting halves the keys.
     return fit_tiling(attention,
@@ -169,7 +172,7 @@ AttentionTiling choose_tiling(const Attention& attention, int64_t queries) {
 /// Into how many chunks to cut the keys, so that few items still fill a GPU.
 int64_t choose_chunks(int64_t items, int64_t keys, Device device) {
   constexpr int64_t kShortestChunk = 256;
-  if (keys <= kFewKeys) return 1;
+  if (keys <= kFewKeys || must_be_deterministic) return 1;
   return std::clamp<int64_t>(
       std::min(items > parallelism(device) / 2 ? 1 : 2 * parallelism(device) / items,
                keys / kShortestChunk),
@@ -201,10 +204,12 @@ Tensors flash_attention(const Attention& attention, bool keep_statistics) {
   if (keep_statistics) results[1] = Tensor::empty({sizes[0], sizes[1], 2, sizes[2]}, real, device);
   if (sizes[0] * sizes[1] * sizes[2] == 0) return results;
 
-  const bool may_regroup =
-      chip(device).simt && !keep_statistics && !attention.causal && !attention.seed.defined();
+  const bool may_regroup = (chip(device).simt || must_be_deterministic) && !keep_statistics &&
+                           !attention.causal && !attention.seed.defined();
+  // A single query that goes through `dot` costs as much as several.
+  const bool has_dots = is_narrow_float(query.dtype) || must_be_deterministic;
   if (const int64_t group = sizes[1] / attention.key.size(1);
-      may_regroup && sizes[2] == 1 && group > 1 && is_narrow_float(query.dtype)) {
+      may_regroup && sizes[2] == 1 && group > 1 && has_dots) {
     for (Strided* array : {&query, &mask, &out}) *array = grouped(*array, group);
   }
   const AttentionTiling tiling = choose_tiling(attention, sizes[2]);

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "rushlight/ops/creation/copy.h"
+#include "rushlight/ops/determinism.h"
 #include "rushlight/ops/matmul/gemm.h"
 #include "rushlight/ops/reduction/sum.h"
 #include "rushlight/ops/view/view.h"
@@ -237,9 +238,9 @@ Tiling choose_tiling(const Convolution& shapes, const Tensor& source, int64_t pi
   if (!device.simt) {
     tiling.depth = fitting_block(depth, {16, 32, 48, 64, 96, 128, 256}, 4);
     tiling.channels = fitting_block(channels, {16, 32, 48, 64, 96, 128, 192, 256}, 6);
-    tiling.pixels =
-        fitting_block(pixels, {18, 54, 102, 144, 198, 396}, 12,
-                      groups * ceil_div(channels, tiling.channels), parallelism(source.device()));
+    tiling.pixels = fitting_block(pixels, {18, 54, 102, 144, 198, 396}, 12,
+                                  groups * ceil_div(channels, tiling.channels),
+                                  must_be_deterministic ? 1 : parallelism(source.device()));
   } else if (size_of(source.dtype()) == 2) {
     tiling.depth = fitting_block(depth, {32, 64}, 16);
     tiling.channels = fitting_block(channels, {64, 128}, 64);

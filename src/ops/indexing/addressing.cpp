@@ -31,6 +31,9 @@ struct Plan {
   bool simt = false;
   /// Whether no index varies along the last dimension, so that rows move as blocks.
   bool rows = false;
+  /// Whether the programs along y, a power of two of them, all walk the same indices, and each
+  /// writes only where the sum of the coordinates leaves its number as the remainder.
+  bool owned = false;
 };
 
 Tile combine(Update update, const Tile& old, const Tile& value) {
@@ -134,9 +137,9 @@ class Cursor {
           row.store({at}, combine(plan_.update, load(row), load(dense)));
         }
       }
+      // The next row may be this one again.
+      if (plan_.action == Action::Write && !plan_.simt) ir::barrier();
     });
-    // The next row may be this one again.
-    if (plan_.action == Action::Write && !plan_.simt) ir::barrier();
   }
 
   /// With one dimension left.
@@ -192,7 +195,18 @@ class Cursor {
   void with_table(FunctionRef<void(const Array&)> access) const {
     const Tiles given = load_indices(true);
     const std::pair<Array, Tile> found = look_up(given);
-    ir::when(found.second, [&] { access(found.first); }, [&] { report(given, true); });
+    const auto access_own = [&] {
+      if (!plan_.owned) return access(found.first);
+      ir::when(is_own(given), [&] { access(found.first); });
+    };
+    ir::when(found.second, access_own, [&] { report(given, true); });
+  }
+
+  Tile is_own(List<Tile> given) const {
+    Tile total = ir::zeros({}, ir::i32);
+    for (size_t i = 0; i < given.size(); ++i)
+      total = total + resolve(i, given[i]).first.to(ir::i32);
+    return (total & (ir::num_programs(1) - 1)) == ir::program_id(1);
   }
 
   Array table_;
@@ -301,6 +315,20 @@ Sharing share_out(const Iteration& space, const Plan& plan, Device device) {
   return {product(space.sizes.list().drop_back()) * ceil_div(space.sizes.back(), kRowBlock)};
 }
 
+/// A GPU program that writes in order waits for memory at each step, and skips a step much sooner.
+int64_t count_owners(const Iteration& space, const Plan& plan, int64_t programs, Device device) {
+  constexpr int64_t kFewestSteps = 64;
+  const int64_t steps =
+      plan.rows ? product(space.sizes.list().drop_back()) : product(space.sizes) / programs;
+  const int64_t wanted = std::min(steps / kFewestSteps, 8 * parallelism(device) / programs);
+  return next_power_of_2(std::max<int64_t>(wanted, 1));
+}
+
+/// Whether the result of writes to one element depends on their order.
+bool is_order_visible(Update update, DType dtype) {
+  return update == Update::Assign || is_inexact(dtype);
+}
+
 Iteration space_of(const Addressing& addressing, const Tensor& dense, Action action) {
   Iteration space(addressing.sizes);
   if (action == Action::Check) {
@@ -323,8 +351,10 @@ Iteration space_of(const Addressing& addressing, const Tensor& dense, Action act
 
 void launch(const Tensor& table, const Addressing& addressing, const Tensor& dense, Plan plan) {
   const Iteration space = space_of(addressing, dense, plan.action);
-  plan.simt = !table.device().is_cpu() && chip(table.device()).simt &&
-              !(plan.action == Action::Write && must_be_deterministic);
+  const bool on_gpu = !table.device().is_cpu() && chip(table.device()).simt;
+  plan.owned = on_gpu && must_be_deterministic && plan.action == Action::Write &&
+               !addressing.indices.empty() && is_order_visible(plan.update, table.dtype());
+  plan.simt = on_gpu && !plan.owned;
   plan.rows = moves_rows(space, plan);
 
   Strided picked(table, {}, {}, addressing.offset);
@@ -347,8 +377,10 @@ void launch(const Tensor& table, const Addressing& addressing, const Tensor& den
         unsigned_type(plan.action == Action::Check ? 1 : size_of(table.dtype()));
   }
   const Sharing sharing = share_out(space, plan, table.device());
-  kTransfer.launch({sharing.programs}, picked, other, indices, dims, sharing.dim, sharing.share,
-                   plan);
+  const int64_t owners =
+      plan.owned ? count_owners(space, plan, sharing.programs, table.device()) : 1;
+  kTransfer.launch({sharing.programs, owners}, picked, other, indices, dims, sharing.dim,
+                   sharing.share, plan);
 }
 
 void check_devices(std::string_view op, const Tensor& table, const Addressing& addressing) {

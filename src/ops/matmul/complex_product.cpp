@@ -7,6 +7,7 @@
 #include "rushlight/ops/complex/complex.h"
 #include "rushlight/ops/creation/copy.h"
 #include "rushlight/ops/creation/factories.h"
+#include "rushlight/ops/determinism.h"
 #include "rushlight/ops/pointwise/arithmetic.h"
 #include "rushlight/ops/shape/shape.h"
 #include "rushlight/ops/view/view.h"
@@ -43,6 +44,7 @@ Tensor splitting_left_factor(std::string_view op, const Tensor& a, const Tensor&
 
 /// Leaves a factor that is much the larger where it is, whichever way it lies.
 Tensor matrices_product(std::string_view op, const Tensor& a, const Tensor& b) {
+  if (must_be_deterministic) return turning_right_factor(op, a, b);
   const auto flipped = [](const Tensor& matrices) { return transpose(matrices, -2, -1); };
   const bool keeps_right = b.numel() > 4 * a.numel();
   const bool keeps_left = a.numel() > 4 * b.numel();

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "rushlight/ops/determinism.h"
+
 namespace rushlight::ops {
 namespace {
 
@@ -28,10 +30,10 @@ Array sums_before(const Tile& k, const Array& out, const Array& bias) {
 
 /// Each program computes `patches` consecutive patches of the result, of `height` by `width`
 /// elements. These are at most the block's sizes, and the rest of a block costs nothing, so one
-/// kernel serves any way of sharing out the work.
+/// kernel serves any way of sharing out the work. The dot takes factors of the type `factor`.
 void gemm_patches(const Array& a, const Array& b, const Array& bias, const Array& out,
                   List<Tile> scales, const Tile& height, const Tile& width, const Tile& patches,
-                  CpuBlock block, Sums keeping) {
+                  CpuBlock block, Sums keeping, DType factor) {
   const Tile down = ir::ceil_div(out.size(1), height);
   const Tile across = ir::ceil_div(out.size(2), width);
   const Tile first = ir::program_id(0).to(i64) * patches;
@@ -47,8 +49,8 @@ void gemm_patches(const Array& a, const Array& b, const Array& bias, const Array
     right.sizes = {left.size(1), target.size(2)};
 
     const auto add_block = [&](const ir::Operand& k, const Tile& sums) {
-      return ir::dot(left.load({row, k}, {block.m, block.k}),
-                     right.load({k, column}, {block.k, block.n}), sums);
+      return ir::dot(left.load({row, k}, {block.m, block.k}).to(factor),
+                     right.load({k, column}, {block.k, block.n}).to(factor), sums);
     };
     if (keeping == Sums::InPlace) {
       const Array result = target[matrix];
@@ -104,6 +106,8 @@ Schedule choose_schedule(const Gemm& problem) {
   const int64_t panel = lanes * host.vector_registers / 8;
   const int64_t m = problem.m();
   if (problem.b.strides[1] == 1 && problem.b.strides[2] != 1) {
+    // The dot of a block with few rows would add up lanes. A taller one transposes `b` instead.
+    if (must_be_deterministic && m <= kFewRows) return {{kFewRows + 16, 32, 256}, m, 32};
     if (m == 1) return {{1, 64, 4096}, 1, 8};
     // Each sum ends by adding up lanes, which only a long one repays.
     if (m <= kFewRows && std::max<int64_t>(8, 2 * m) * m <= problem.k())
@@ -173,11 +177,19 @@ Sums choose_keeping(const Gemm& problem, CpuBlock block) {
   const auto has_rows = [&](const Strided& matrices) {
     return matrices.storage == nullptr || matrices.strides[2] == 1;
   };
+  // In the other two ways the sums would start from the bias.
+  if (must_be_deterministic && problem.bias.storage != nullptr) return Sums::Buffered;
   if (block.m > kFewRows && problem.dtype() == sum_type(problem.a.dtype) &&
       problem.scales.empty() && has_rows(problem.out) && has_rows(problem.bias)) {
     return Sums::InPlace;
   }
   return problem.k() <= block.k ? Sums::Once : Sums::Buffered;
+}
+
+/// Some chips multiply bfloat16 in groups, which round differently, but only in some blocks.
+DType choose_factor(const Gemm& problem) {
+  return must_be_deterministic && problem.a.dtype == DType::BFloat16 ? DType::Float32
+                                                                     : problem.a.dtype;
 }
 
 Strided transposed(Strided matrices) {
@@ -199,7 +211,7 @@ bool is_tall_and_thin(const Gemm& problem) {
 int64_t parts_of_depth(const Gemm& problem) {
   constexpr int64_t kLeastPartBytes = 256 << 10;
   if (problem.batch() != 1 || problem.m() != 1 || problem.b.strides[2] != 1 ||
-      problem.n() > kLongestRow) {
+      problem.n() > kLongestRow || must_be_deterministic) {
     return 1;
   }
   const int64_t bytes = problem.k() * problem.n() * size_of(problem.b.dtype);
@@ -218,7 +230,7 @@ void launch_patches(const Gemm& problem) {
   const int64_t patches = small ? count : ceil_div(count, kMostPrograms);
   kGemm.launch({ceil_div(count, patches)}, problem.a, problem.b, problem.bias, problem.out,
                problem.scales, patch.height, patch.width, patches, schedule.block,
-               choose_keeping(problem, schedule.block));
+               choose_keeping(problem, schedule.block), choose_factor(problem));
 }
 
 void launch_in_parts(const Gemm& problem, int64_t parts) {

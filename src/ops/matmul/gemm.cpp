@@ -1,6 +1,8 @@
 #include "rushlight/ops/matmul/gemm.h"
 
+#include "rushlight/ops/determinism.h"
 #include "rushlight/ops/matmul/cpu_gemm.h"
+#include "rushlight/ops/matmul/ordered_gemm.h"
 #include "rushlight/ops/matmul/simt_gemm.h"
 
 namespace rushlight::ops {
@@ -62,6 +64,8 @@ void store_product(const Tile& sums, const Array& bias, const Array& out, List<T
 }
 
 void gemm(const Gemm& problem) {
+  if (problem.k() > kLongestChain && must_be_deterministic && is_float(problem.dtype()))
+    return gemm_by_chains(problem);
   if (problem.device().is_cpu() && has_dot(problem.a.dtype)) return cpu_gemm(problem);
   if (is_float(problem.dtype()) && chip(problem.device()).simt) return simt_gemm(problem);
   launch_plain(problem);

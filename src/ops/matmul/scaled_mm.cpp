@@ -1,6 +1,7 @@
 // The product of two fp8 matrices, scaled by tensor or by row and column.
 
 #include "rushlight/ops/creation/copy.h"
+#include "rushlight/ops/determinism.h"
 #include "rushlight/ops/matmul/matmul.h"
 #include "rushlight/ops/matmul/simt_gemm.h"
 #include "rushlight/ops/pointwise/arithmetic.h"
@@ -66,9 +67,13 @@ Tensor run_scaled_mm(const Tensor& a, const Tensor& b, const Tensor& scale_a, co
   const auto line = [](const Tensor& values, int64_t length) {
     return Strided(values, {length}, {values.size(0) == 1 ? 0 : values.stride(0)});
   };
-  const Fp8Scaling scaling{line(rows, m), line(columns, n), fast};
-  simt_gemm({Strided(a, {1, m, k}, {0, a.stride(0), a.stride(1)}),
-             Strided(b, {1, k, n}, {0, b.stride(0), b.stride(1)}),
+  // How the tensor cores round sums of fp8 depends on the block. Sums of bfloat16 need no steps.
+  const bool widens = must_be_deterministic;
+  const Tensor left = widens ? to_dtype(a, DType::BFloat16) : a;
+  const Tensor right = widens ? to_dtype(b, DType::BFloat16) : b;
+  const Fp8Scaling scaling{line(rows, m), line(columns, n), fast || widens};
+  simt_gemm({Strided(left, {1, m, k}, {0, left.stride(0), left.stride(1)}),
+             Strided(right, {1, k, n}, {0, right.stride(0), right.stride(1)}),
              Strided(added, {1, m, n}, {0, 0, added.defined() ? added.stride(0) : 0}),
              Strided(out, {1, m, n}, {0, n, 1})},
             &scaling);

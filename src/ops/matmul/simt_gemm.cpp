@@ -4,6 +4,7 @@
 #include <atomic>
 #include <bit>
 
+#include "rushlight/ops/determinism.h"
 #include "rushlight/ops/matmul/simt_tuning.h"
 
 namespace rushlight::ops {
@@ -279,7 +280,7 @@ bool is_tf32_allowed() { return tf32_allowed.load(std::memory_order_relaxed); }
 void allow_tf32(bool allowed) { tf32_allowed = allowed; }
 
 void simt_gemm(const Gemm& problem, const Fp8Scaling* scaling) {
-  if (problem.m() == 1 && scaling == nullptr) {
+  if (problem.m() == 1 && scaling == nullptr && !must_be_deterministic) {
     const GemmTiling tiling = choose_row_tiling(problem, chip(problem.device()));
     kRowProduct.launch({ceil_div(problem.n(), tiling.n), problem.batch()}, problem.a, problem.b,
                        problem.bias, problem.out, problem.scales, tiling);
@@ -290,7 +291,7 @@ void simt_gemm(const Gemm& problem, const Fp8Scaling* scaling) {
   if (scaling != nullptr) {
     arithmetic = scaling->fast ? Arithmetic::Coarse : Arithmetic::Stepped;
     whole.factors = {scaling->rows, scaling->columns};
-  } else if (problem.dtype() == DType::Float32 && is_tf32_allowed()) {
+  } else if (problem.a.dtype == DType::Float32 && is_tf32_allowed()) {
     arithmetic = Arithmetic::Coarse;
   }
   // The quickest tensor cores read tf32 and fp8 only along k.

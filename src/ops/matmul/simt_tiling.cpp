@@ -5,6 +5,8 @@
 #include <cmath>
 #include <limits>
 
+#include "rushlight/ops/determinism.h"
+
 namespace rushlight::ops {
 namespace {
 
@@ -64,6 +66,7 @@ struct Question {
   std::array<double, 2> waste{};
   Arithmetic arithmetic = Arithmetic::Exact;
   bool whole = false;
+  bool may_split = !must_be_deterministic;
 
   friend bool operator==(const Question&, const Question&) = default;
 };
@@ -150,7 +153,7 @@ Answer best_whole(const Question& q, List<Candidate> candidates) {
     const auto [down, across] = blocks_of(q, candidate.tiling);
     const int64_t filling = std::min({q.gpu->processors / (q.batch * down * across), kMostSplits,
                                       q.k / (int64_t{4} * candidate.tiling.k)});
-    for (const int64_t splits : {int64_t{1}, std::max<int64_t>(filling, 1)}) {
+    for (const int64_t splits : {int64_t{1}, std::max<int64_t>(q.may_split ? filling : 1, 1)}) {
       const Answer answer = estimate(q, candidate, splits);
       if (answer.time < best.time) best = answer;
     }

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "rushlight/base/environment.h"
+#include "rushlight/ops/determinism.h"
 #include "rushlight/runtime/graph.h"
 #include "rushlight/runtime/kernel_cache.h"
 #include "rushlight/runtime/stream.h"
@@ -48,7 +49,7 @@ size_t quickest(Device device, List<GemmSchedule> schedules,
 
 bool is_tuning() {
   static const bool tuning = environment_count("RUSHLIGHT_TUNE").value_or(0) > 0;
-  return tuning;
+  return tuning && !must_be_deterministic;
 }
 
 GemmSchedule tuned_schedule(const Gemm& problem, Arithmetic arithmetic,

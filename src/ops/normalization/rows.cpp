@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "rushlight/ops/creation/copy.h"
+#include "rushlight/ops/determinism.h"
 #include "rushlight/ops/view/view.h"
 
 namespace rushlight::ops {
@@ -18,7 +19,7 @@ RowTiling choose_tiling(int64_t rows, int64_t length, bool across, bool simt) {
     return simt ? RowTiling{64, 16, true, false, true} : RowTiling{256, 1, true, false, false};
   if (!simt) {
     // Each step of a short row waits for the one before, so several rows take each step together.
-    if (length <= 128 && rows * length >= kGrain) {
+    if (length <= 128 && (rows * length >= kGrain || must_be_deterministic)) {
       return {16, length <= 16 ? 16 : length <= 64 ? 64 : 128, false, true, false};
     }
     // Past the end of a row a CPU computes nothing, but it still fills the tiles that it keeps.
@@ -64,16 +65,21 @@ Strided RowSpace::whole(const Tensor& tensor) {
 }
 
 Strided RowSpace::per_row(const Tensor& tensor) {
-  return tiling_.across ? flattened(tensor, {outer_, inner_}) : flattened(tensor, {outer_});
+  Strided array =
+      tiling_.across ? flattened(tensor, {outer_, inner_}) : flattened(tensor, {outer_});
+  // Its alignment depends on the number of rows.
+  if (must_be_deterministic && tiling_.simt) array.specialised = false;
+  return array;
 }
 
 Strided RowSpace::flattened(const Tensor& tensor, IntList sizes) {
   if (!tensor.defined()) return tensor;
-  if (tensor.is_contiguous()) return {tensor, sizes, contiguous_strides(sizes)};
+  if (tensor.is_contiguous())
+    return uniform_rows(tensor, sizes, contiguous_strides(sizes), copies_);
   const std::optional<Shape> strides = strides_of_view(tensor, sizes);
-  if (strides && strides->back() <= 1) return {tensor, sizes, *strides};
+  if (strides && strides->back() <= 1) return uniform_rows(tensor, sizes, *strides, copies_);
   copies_.push_back(contiguous(tensor));
-  return flattened(copies_.back(), sizes);
+  return flattened(Tensor(copies_.back()), sizes);
 }
 
 void Rows::each(const Array& model, const Tile& per_program, RowTiling tiling, DType real,

@@ -1,10 +1,12 @@
 #include "rushlight/ops/normalization/softmax.h"
 
 #include "rushlight/ops/creation/copy.h"
+#include "rushlight/ops/determinism.h"
 #include "rushlight/ops/normalization/rows.h"
 #include "rushlight/ops/pointwise/arithmetic.h"
 #include "rushlight/ops/pointwise/unary.h"
 #include "rushlight/ops/reduction/sum.h"
+#include "rushlight/ops/view/view.h"
 
 namespace rushlight::ops {
 namespace {
@@ -41,10 +43,17 @@ void softmax_backward_rows(const Array& grad, const Array& result, const Array& 
 const Kernel kSoftmax{"softmax", softmax_rows};
 const Kernel kSoftmaxBackward{"softmax_backward", softmax_backward_rows};
 
+/// Whether rows must be moved to the last dimension, so that they are summed as a single row is.
+bool must_turn(const RowSpace& space) { return must_be_deterministic && space.tiling().across; }
+
 template <Variant kVariant>
 Tensor run_softmax(const Tensor& self, int64_t dim, OptionalDType dtype) {
   const DType result = dtype.value_or(self.dtype());
   RowSpace space(self, dim);
+  if (must_turn(space))
+    return contiguous(
+               transpose(run_softmax<kVariant>(transpose(self, dim, -1), -1, dtype), dim, -1))
+        .detached();
   const Tensor out = Tensor::empty(self.sizes(), result, self.device());
   if (out.numel() == 0) return out;
   check_real(kVariant == Variant::Log ? "log_softmax" : "softmax", result);
@@ -64,6 +73,11 @@ Tensor run_backward(const Tensor& grad, const Tensor& result, int64_t dim, DType
          result.sizes());
   }
   RowSpace space(result, dim);
+  if (must_turn(space)) {
+    const auto turned = [&](const Tensor& tensor) { return transpose(tensor, dim, -1); };
+    return contiguous(turned(run_backward<kLog>(turned(grad), turned(result), -1, input_dtype)))
+        .detached();
+  }
   const Tensor out = Tensor::empty(result.sizes(), input_dtype, result.device());
   kSoftmaxBackward.launch(space.grid(), space.whole(grad), space.whole(result), space.whole(out),
                           space.per_program(), space.tiling(), kLog);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "rushlight/ir/builder.h"
+#include "rushlight/ops/determinism.h"
 #include "rushlight/ops/iteration.h"
 #include "rushlight/tensor/handles.h"
 
@@ -124,19 +125,25 @@ void reduce_items(List<Array> inputs, List<Array> outputs, Tile items, Tile per_
 
 const Kernel kReduce{"reduce", reduce_items};
 
-Tiling choose_tiling(const Geometry& geometry, bool simt) {
+/// Whether the order of combining must follow from the length alone. Integers, and searches for an
+/// index, give the same result in any order.
+bool is_ordered(const Reducer& reducer, const Reduction& reduction) {
+  return must_be_deterministic && is_inexact(reduction.compute) && !reducer.indexed;
+}
+
+Tiling choose_tiling(const Geometry& geometry, bool simt, bool ordered) {
   const bool strided = geometry.length_stride > geometry.kept_stride && geometry.length > 1;
   const bool across =
-      geometry.kept > 1 && (strided || (geometry.length <= 8 && geometry.kept >= 256));
+      !ordered && geometry.kept > 1 && (strided || (geometry.length <= 8 && geometry.kept >= 256));
   if (!simt) {
     // A tile costs only its part in bounds, so one width serves all but rows of a vector or two.
-    const bool many = geometry.kept * geometry.length >= kGrain / 4;
+    const bool many = ordered || geometry.kept * geometry.length >= kGrain / 4;
     if (many && across && geometry.kept <= 32) return {32, 8, true, false, 4};
     if (many && !across && geometry.length <= 128) return {32, 16, false, false};
     return across ? Tiling{2048, 1, true, false, 4} : Tiling{1, 64, false, false};
   }
   if (across) return {64, 16, true, true};
-  const bool short_rows = geometry.length <= 128 && geometry.kept > 1;
+  const bool short_rows = geometry.length <= 128 && (ordered || geometry.kept > 1);
   return short_rows ? Tiling{8, 64, false, true} : Tiling{1, 1024, false, true};
 }
 
@@ -157,31 +164,42 @@ SmallVector<DType, 4> state_types(const Reducer& reducer, DType compute) {
 class Passes {
  public:
   Passes(const Reducer& reducer, const Reduction& reduction, int64_t count, TensorList results)
-      : reducer_(reducer), reduction_(reduction), count_(count), results_(results) {}
+      : reducer_(reducer),
+        reduction_(reduction),
+        count_(count),
+        results_(results),
+        ordered_(is_ordered(reducer, reduction)) {}
 
   void run(TensorList inputs, const Geometry& geometry, bool reads_states) const {
     const Device device = inputs[0].device();
-    Tiling tiling = choose_tiling(geometry, chip(device).simt);
+    Tiling tiling = choose_tiling(geometry, chip(device).simt, ordered_);
     const int64_t chunk = choose_chunk(geometry, tiling);
     const int64_t splits = std::max<int64_t>(ceil_div(geometry.length, chunk), 1);
     tiling.reads_states = reads_states;
     tiling.writes_states = splits > 1;
     if (splits == 1) {
-      launch(inputs, results_, geometry, tiling, chunk, splits);
+      launch(inputs, results_, geometry, tiling, chunk, with_splits(geometry, 1));
       return;
     }
     Tensors states;
     for (const DType dtype : state_types(reducer_, reduction_.compute)) {
       states.push_back(Tensor::empty({geometry.outer, splits, geometry.kept}, dtype, device));
     }
-    launch(inputs, states, geometry, tiling, chunk, splits);
-    run(states, {geometry.outer, geometry.kept, splits, splits * geometry.kept, 1, geometry.kept},
-        true);
+    launch(inputs, states, geometry, tiling, chunk, with_splits(geometry, splits));
+    run(states, with_splits(geometry, splits), true);
   }
 
  private:
+  /// How what a pass writes lies in memory.
+  Geometry with_splits(const Geometry& g, int64_t splits) const {
+    if (ordered_) return {g.outer, g.kept, splits, splits * g.kept, splits, 1};
+    return {g.outer, g.kept, splits, splits * g.kept, 1, g.kept};
+  }
+
   void launch(TensorList inputs, TensorList outputs, const Geometry& g, const Tiling& tiling,
-              int64_t chunk, int64_t splits) const {
+              int64_t chunk, const Geometry& written) const {
+    const int64_t splits = written.length;
+    Tensors copies;
     SmallVector<Strided, 2> from;
     SmallVector<Strided, 2> to;
     for (const Tensor& input : inputs) {
@@ -189,11 +207,15 @@ class Passes {
                                              {g.outer_stride, g.length_stride, g.kept_stride})
                                    : Strided(input, {g.outer, g.kept, g.length},
                                              {g.outer_stride, g.kept_stride, g.length_stride}));
+      if (ordered_)
+        from.back() = uniform_rows(input, from.back().sizes, from.back().strides, copies);
     }
     for (const Tensor& output : outputs) {
-      to.push_back({output, {g.outer, splits, g.kept}, {splits * g.kept, g.kept, 1}});
+      to.push_back({output,
+                    {g.outer, splits, g.kept},
+                    {written.outer_stride, written.length_stride, written.kept_stride}});
     }
-    if (tiling.simt) generalise_if_small(from, g.outer * g.kept * g.length);
+    if (tiling.simt && !ordered_) generalise_if_small(from, g.outer * g.kept * g.length);
     const int64_t items = g.outer * splits * ceil_div(g.kept, tiling.kept);
     const int64_t work =
         std::min<int64_t>(g.kept, tiling.kept) * std::clamp<int64_t>(g.length, 16, chunk);
@@ -206,6 +228,7 @@ class Passes {
   const Reduction& reduction_;
   int64_t count_;
   TensorList results_;
+  bool ordered_;
 };
 
 /// The dimensions of `input` that are, or are not, in `dims`, merged where possible.
@@ -269,7 +292,8 @@ int64_t Dims::count(IntList sizes) const {
 Tensors reduce(const Reducer& reducer, const Tensor& input, const Reduction& reduction) {
   const Shape sizes = reduction.dims.reduced(input.sizes(), reduction.keepdim);
   Iteration kept = part_of(input, reduction.dims, false, false);
-  Iteration reduced = part_of(input, reduction.dims, true, !reducer.indexed);
+  Iteration reduced =
+      part_of(input, reduction.dims, true, !reducer.indexed && !is_ordered(reducer, reduction));
   if (input.numel() > 0 && (kept.rank() > 2 || reduced.rank() > 1)) {
     return reduce(reducer, regrouped(input, reduction.dims), reduction);
   }

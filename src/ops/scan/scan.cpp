@@ -5,6 +5,7 @@
 #include "rushlight/ops/creation/copy.h"
 
 // Kernels see arrays of shape [outer, length, inner], and scan along the middle.
+#include "rushlight/ops/determinism.h"
 
 namespace rushlight::ops {
 namespace {
@@ -13,6 +14,7 @@ using ir::i64;
 
 constexpr int64_t kLinesPerBlock = 128;
 constexpr int64_t kLineBlock = 512;
+constexpr int64_t kShortLine = 32;
 /// A GPU cuts a line into chunks of this length, if there are too few lines to keep it busy.
 constexpr int64_t kChunk = 4096;
 /// How many elements make it worth waking another CPU thread.
@@ -167,7 +169,9 @@ class Scan {
     }
     Shape strides = contiguous_strides(sizes);
     const int64_t lines = sizes[0] * sizes[2];
-    if (lines < 8 * sizes[1] || lines < kLinesPerBlock || (sizes[2] == 1 && sizes[1] > 32)) {
+    const bool few_lines = lines < 8 * sizes[1] || lines < kLinesPerBlock;
+    if (is_ordered() ? sizes[1] > kShortLine
+                     : few_lines || (sizes[2] == 1 && sizes[1] > kShortLine)) {
       run_along(outputs, inputs, sizes);
       return;
     }
@@ -182,6 +186,8 @@ class Scan {
 
  private:
   Plan plan(Walk walk) const { return {walk, element_, compute_}; }
+  /// Whether a GPU must choose its walk by the length alone. A CPU always goes in order.
+  bool is_ordered() const { return must_be_deterministic && is_inexact(compute_); }
 
   void run_on_cpu(TensorList outputs, TensorList inputs, IntList sizes) const {
     const Shape strides = contiguous_strides(sizes);
@@ -198,7 +204,7 @@ class Scan {
     const Arrays from = arrays_of(inputs, sizes, strides);
     const Arrays to = arrays_of(outputs, sizes, strides);
     const int64_t lines = sizes[0] * sizes[2];
-    if (sizes[1] <= 2 * kChunk || lines >= 2 * parallelism(device_)) {
+    if (sizes[1] <= 2 * kChunk || (lines >= 2 * parallelism(device_) && !is_ordered())) {
       kScan.launch({lines}, to, from, {}, lines, sizes[1], &scanner_, plan(Walk::Along));
       return;
     }
