@@ -128,7 +128,8 @@ class TensorMethods(_Tensor):
         leaf = ref(self)  # The tensor owns its accumulator, which must not own it in turn.
 
         def run(outgoing: object, incoming: object) -> None:
-            if (tensor := leaf()) is not None and hook(tensor) is not None:
+            tensor = leaf()
+            if tensor is not None and tensor.grad is not None and hook(tensor) is not None:
                 raise RuntimeError("a post-accumulate hook must return None")
 
         return _C.gradient_edge(self)[0].register_hook(run)

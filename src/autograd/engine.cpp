@@ -258,7 +258,7 @@ class Pass {
       if (incoming[i].defined()) observe(node, own, i, incoming[i]);
       any |= incoming[i].defined();
     }
-    if (is_accumulator(node) && options_.accumulate && any) {
+    if (is_accumulator(node) && options_.accumulate) {
       run_hooks(node.pre_hooks, incoming);
       collect(node.outputs[0], node.post_hooks.empty() ? std::move(incoming[0]) : incoming[0]);
       Tensors outgoing;

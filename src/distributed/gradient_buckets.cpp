@@ -49,13 +49,13 @@ class GradientBuckets::Hook final : public autograd::Hook {
   Hook(GradientBuckets* owner, int64_t index, bool is_before)
       : owner(owner), index_(index), is_before_(is_before) {}
 
-  void run(Tensors& gradients, TensorList) override {
+  void run(Tensors& gradients, TensorList incoming) override {
     const auto kept = Ref<GradientBuckets>::share(owner);
     if (!kept) return;
     if (is_before_) {
       kept->intercept(index_, gradients[0]);
     } else {
-      kept->arrive(index_);
+      kept->arrive(index_, incoming[0].defined());
     }
   }
 
@@ -173,8 +173,10 @@ void GradientBuckets::intercept(int64_t index, Tensor& gradient) {
   }
 }
 
-void GradientBuckets::arrive(int64_t index) {
+void GradientBuckets::arrive(int64_t index, bool is_defined) {
   Member& member = members_[index];
+  // A gradient of None counts as zero, unless the parameter can be left out as unused.
+  if (!is_defined && !member.taken.defined() && (options_.allow_unused || member.is_placed)) return;
   member.is_used = true;
   if (!armed_) return;
   has_begun_ = true;

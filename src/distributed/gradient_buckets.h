@@ -77,7 +77,7 @@ class GradientBuckets final : public Shared {
   void form_buckets(IntList order);
   void adopt_first_ranks_order();
   void intercept(int64_t index, Tensor& gradient);
-  void arrive(int64_t index);
+  void arrive(int64_t index, bool is_defined);
   void place(Member& member);
   void start_full_buckets();
   Tensor part_of(const Tensor& flat, const Member& member) const;

@@ -6,7 +6,7 @@
 #include <mutex>
 
 #include "rushlight/base/blocking.h"
-#include "rushlight/distributed/nccl.h"
+#include "rushlight/distributed/messages.h"
 
 namespace rushlight::distributed {
 namespace {
@@ -109,6 +109,7 @@ struct Group::Transport {
       reason = why;
     }
     peers.abort();
+    for (NcclLink& link : messages.links()) link.shut();
     return true;
   }
 
@@ -127,12 +128,14 @@ struct Group::Transport {
                                                 name, std::string_view(error.what()));
       const bool is_first = shut(why);
       if (lane == kCollectiveLane) nccl.abort();
+      for (NcclLink& link : messages.links()) link.abort();
       if (is_first) fail("{}", why);
     }
     fail_closed(name);
   }
 
   Peers peers;
+  Messages messages{peers};
   /// For the lane of the collectives alone.
   Nccl nccl;
   std::mutex mutex;
@@ -267,37 +270,42 @@ Ref<Work> Group::start(Kind kind, TensorList inputs, TensorList outputs, Reducti
   return work;
 }
 
-Ref<Work> Group::new_message(std::string_view name, const Tensor& tensor,
-                             std::optional<int64_t> peer) {
+Ref<Work> Group::start_message(bool is_sending, const Tensor& tensor, std::optional<int64_t> peer,
+                               uint32_t tag) {
+  const std::string_view name = is_sending ? "send" : "recv";
   check_usable(name);
   settle_backlog();
   if (peer ? checked_rank(name, *peer) == rank_ : size_ == 1) {
     fail<ValueError>("{}: rank {} cannot exchange messages with itself", name, rank_);
   }
-  auto work = make_ref<Work>(name, tensor.device(), kCPU);
+  const Device device = tensor.device();
+  if (use_nccl_ && device.is_cuda() && !message_device_) message_device_ = device;
+  const bool stays_on_gpu = message_device_ == device && tensor.numel() > 0;
+  auto work = make_ref<Work>(name, device, stays_on_gpu ? device : kCPU);
   work->is_message = true;
+  Parcel parcel{tensor.dtype(),
+                is_sending ? work->add_input(tensor) : work->add_output(tensor, -1)};
+  if (stays_on_gpu) {
+    parcel.ready = make_ref<runtime::Event>();
+    parcel.ready->record(runtime::current_stream(device));
+    parcel.end = work->gpu_end = make_ref<runtime::Event>();
+  }
+  const int other = static_cast<int>(peer.value_or(Mesh::kAnyRank));
+  submit(work, message_lane(is_sending, other, tag),
+         [is_sending, other, tag, parcel = std::move(parcel)](Transport& transport) {
+           if (!is_sending) return transport.messages.receive(other, tag, parcel);
+           transport.messages.send(other, tag, parcel);
+           return Mesh::kAnyRank;
+         });
   return work;
 }
 
 Ref<Work> Group::send(const Tensor& tensor, int64_t peer, uint32_t tag) {
-  Ref<Work> work = new_message("send", tensor, peer);
-  const int to = static_cast<int>(peer);
-  submit(
-      work, message_lane(true, to, tag),
-      [to, tag, dtype = tensor.dtype(), message = work->add_input(tensor)](Transport& transport) {
-        transport.peers.send(to, tag, dtype, message);
-        return Mesh::kAnyRank;
-      });
-  return work;
+  return start_message(true, tensor, peer, tag);
 }
 
 Ref<Work> Group::receive(const Tensor& tensor, std::optional<int64_t> peer, uint32_t tag) {
-  Ref<Work> work = new_message("recv", tensor, peer);
-  const int from = static_cast<int>(peer.value_or(Mesh::kAnyRank));
-  submit(work, message_lane(false, from, tag),
-         [from, tag, dtype = tensor.dtype(), room = work->add_output(tensor, -1)](
-             Transport& transport) { return transport.peers.receive(from, tag, dtype, room); });
-  return work;
+  return start_message(false, tensor, peer, tag);
 }
 
 void Group::settle_backlog() {
@@ -339,6 +347,7 @@ void Group::close(Poll poll) {
   const auto last = make_ref<Work>("destroy_process_group", kCPU, kCPU);
   submit(last, kCollectiveLane, [](Transport& transport) {
     transport.nccl.close();
+    for (NcclLink& link : transport.messages.links()) link.close();
     transport.shut("it was destroyed");
     return Mesh::kAnyRank;
   });

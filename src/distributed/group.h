@@ -45,7 +45,8 @@ class Group final : public Shared {
 
   void check_usable(std::string_view name) const;
   int checked_rank(std::string_view name, int64_t rank) const;
-  Ref<Work> new_message(std::string_view name, const Tensor& tensor, std::optional<int64_t> peer);
+  Ref<Work> start_message(bool is_sending, const Tensor& tensor, std::optional<int64_t> peer,
+                          uint32_t tag);
   void submit(const Ref<Work>& work, uint64_t lane, std::function<int(Transport&)> job);
   void settle_backlog();
 
@@ -55,6 +56,8 @@ class Group final : public Shared {
   bool use_nccl_;
   int64_t process_;
   runtime::Stream* nccl_stream_ = nullptr;
+  /// The GPU whose messages go through NCCL: the first to have had one.
+  std::optional<Device> message_device_;
   /// On the heap, so that a child of `fork` can leave it alone.
   struct Threads {
     std::shared_ptr<Transport> transport;

@@ -4,17 +4,13 @@
 
 #include <optional>
 
-#include "rushlight/base/error.h"
+#include "rushlight/runtime/accelerator.h"
 
 namespace rushlight::distributed {
 namespace {
 
 using runtime::Handle;
 using Status = int;
-
-struct UniqueId {
-  std::byte bytes[128];
-};
 
 /// The parameters are, where they apply: (from, to, count, type, op, root, communicator, stream).
 struct Library {
@@ -215,6 +211,68 @@ void Nccl::close() noexcept {
 
 void Nccl::abort() noexcept {
   if (communicator_ != nullptr) nccl().CommAbort(std::exchange(communicator_, nullptr));
+}
+
+NcclLink::Turn NcclLink::next_turn() {
+  const std::scoped_lock lock(mutex_);
+  Turn turn{handed_out_++, {}};
+  if (turn.number == 0) check(nccl().GetUniqueId(&turn.id));
+  return turn;
+}
+
+runtime::Stream& NcclLink::stream(Device device) {
+  const std::scoped_lock lock(mutex_);
+  // A pooled stream may be another link's too, and would order their messages.
+  if (stream_ == nullptr) {
+    stream_ = &runtime::external_stream(device, runtime::accelerator(device).create_stream(-1));
+  }
+  return *stream_;
+}
+
+void NcclLink::queue(const Turn& turn, bool is_lower, bool is_sending, Span span,
+                     const runtime::Event& ready, runtime::Event& end, runtime::Stream& stream) {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return is_shut_ || queued_ == turn.number; });
+  if (is_shut_) fail("the link to the other rank has closed");
+  Handle pair = std::exchange(communicator_, nullptr);
+  lock.unlock();
+  try {
+    const int peer = is_lower ? 1 : 0;
+    ready.hold(stream);
+    if (pair == nullptr) check(nccl().CommInitRank(&pair, 2, turn.id, 1 - peer));
+    check(is_sending ? nccl().Send(span.data, span.bytes, kBytes, peer, pair, stream.handle())
+                     : nccl().Recv(span.data, span.bytes, kBytes, peer, pair, stream.handle()));
+    end.record(stream);
+    lock.lock();
+    if (is_shut_) fail("the link to the other rank has closed");
+  } catch (const Error&) {
+    if (lock) lock.unlock();
+    if (pair != nullptr) nccl().CommAbort(pair);
+    throw;
+  }
+  communicator_ = pair;
+  ++queued_;
+  changed_.notify_all();
+}
+
+void NcclLink::shut() noexcept {
+  const std::scoped_lock lock(mutex_);
+  is_shut_ = true;
+  changed_.notify_all();
+}
+
+Handle NcclLink::take_communicator() noexcept {
+  shut();
+  const std::scoped_lock lock(mutex_);
+  return std::exchange(communicator_, nullptr);
+}
+
+void NcclLink::close() noexcept {
+  if (Handle pair = take_communicator()) nccl().CommDestroy(pair);
+}
+
+void NcclLink::abort() noexcept {
+  if (Handle pair = take_communicator()) nccl().CommAbort(pair);
 }
 
 }  // namespace rushlight::distributed

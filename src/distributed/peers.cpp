@@ -11,8 +11,8 @@ namespace {
 constexpr uint64_t kHeaderSlot = Mesh::kFirstSlot;
 constexpr uint64_t kPayloadSlot = Mesh::kFirstSlot + 1;
 constexpr uint64_t kResultSlot = Mesh::kFirstSlot + 2;
-constexpr uint64_t message_slot(uint32_t tag, bool payload) {
-  return Mesh::kFirstSlot + 2 * (uint64_t{tag} + 2) + (payload ? 1 : 0);
+constexpr uint64_t message_slot(uint32_t tag, int step) {
+  return Mesh::kFirstSlot + 4 * (uint64_t{tag} + 1) + step;
 }
 
 /// How much may travel with the headers of one collective, to all peers together.
@@ -36,12 +36,6 @@ struct Header {
   bool vote;
 };
 static_assert(sizeof(Header) <= kAlignment);
-
-struct Message {
-  int64_t bytes;
-  DType dtype;
-  std::byte enclosure[4096];
-};
 
 uint64_t hash_of(int from, int to, int64_t bytes) {
   uint64_t hash = static_cast<uint64_t>(from) << 32 | static_cast<uint64_t>(to);
@@ -198,7 +192,9 @@ void Peers::run(const Collective& collective, const Combiner& combiner, Millisec
   if (signature.reduction == Reduction::None) return move(collective, timeout);
 
   const Span result = receives[rank_];
-  if (signature.kind != Kind::AllReduce || is_short(result)) {
+  // Two ranks send no more by swapping all that they have, which saves the answer's round trip.
+  const bool is_swapped = size_ == 2 && result.bytes <= kRoundBytes;
+  if (signature.kind != Kind::AllReduce || is_short(result) || is_swapped) {
     return reduce(sends, result, false, combiner, timeout);
   }
   copy_if_apart(result.data, sends[rank_].data, result.bytes);
@@ -259,6 +255,10 @@ void Peers::reduce(const std::vector<Span>& sends, Span result, bool is_answered
 
   for (int64_t round = 0; round < rounds; ++round) {
     arrivals[round].wait(timeout);
+    // In place, nothing may be overwritten before it has gone.
+    if (rounds == 1 && !is_answered && sends[(rank_ + 1) % size_].data == result.data) {
+      rest.wait(timeout);
+    }
     const Span part = part_of(result, round * step, step);
     const auto given_by = [&](int peer) {
       return peer == rank_ ? sends[peer].data + round * step : landing(round, peer);
@@ -282,35 +282,12 @@ void Peers::share(Span bytes, Milliseconds timeout) {
   if (mesh_) mesh_->broadcast(bytes, 0, timeout);
 }
 
-void Peers::send(int peer, uint32_t tag, DType dtype, Span message) {
-  Message head{message.bytes, dtype};
-  const bool enclosed = message.bytes <= std::ssize(head.enclosure);
-  if (enclosed) copy_if_apart(head.enclosure, message.data, message.bytes);
-  const int64_t length = int64_t{offsetof(Message, enclosure)} + (enclosed ? message.bytes : 0);
-  mesh_->send(peer, message_slot(tag, false), {reinterpret_cast<std::byte*>(&head), length})
-      ->wait(kForever);
-  if (!enclosed) mesh_->send(peer, message_slot(tag, true), message)->wait(kForever);
+void Peers::send(int peer, uint32_t tag, int step, Span bytes) {
+  mesh_->send(peer, message_slot(tag, step), bytes)->wait(kForever);
 }
 
-int Peers::receive(int peer, uint32_t tag, DType dtype, Span room) {
-  Message head{};
-  const Span whole{reinterpret_cast<std::byte*>(&head), sizeof(head)};
-  const int sender = mesh_->receive(peer, message_slot(tag, false), whole)->wait(kForever);
-  const bool matches = head.dtype == dtype && head.bytes == room.bytes;
-  if (head.bytes > std::ssize(head.enclosure)) {
-    // A message that does not fit is still taken, so that the next one finds its receive.
-    const auto spare = std::make_unique_for_overwrite<std::byte[]>(matches ? 0 : head.bytes);
-    mesh_->receive(sender, message_slot(tag, true), matches ? room : Span{spare.get(), head.bytes})
-        ->wait(kForever);
-  } else if (matches) {
-    copy_if_apart(room.data, head.enclosure, room.bytes);
-  }
-  if (!matches) {
-    throw Disagreement(rushlight::format(
-        "rank {} sent {} elements of {}, but {} of {} were expected", sender,
-        head.bytes / size_of(head.dtype), head.dtype, room.bytes / size_of(dtype), dtype));
-  }
-  return sender;
+int Peers::receive(int peer, uint32_t tag, int step, Span room) {
+  return mesh_->receive(peer, message_slot(tag, step), room)->wait(kForever);
 }
 
 }  // namespace rushlight::distributed

@@ -37,10 +37,10 @@ class Peers {
   /// Hands rank 0's bytes to the others, unchecked.
   void share(Span bytes, Milliseconds timeout);
 
-  // These wait for as long as it takes.
-  void send(int peer, uint32_t tag, DType dtype, Span message);
+  // One of the four steps of a message, unchecked. These wait for as long as it takes.
+  void send(int peer, uint32_t tag, int step, Span bytes);
   /// Returns the sender.
-  int receive(int peer, uint32_t tag, DType dtype, Span room);
+  int receive(int peer, uint32_t tag, int step, Span room);
 
   void abort() noexcept;
 

@@ -28,6 +28,44 @@ def test_training(rank, world):
 
 
 @on_two
+def test_a_gradient_of_none_counts_as_zero(rank, world):
+    class Scale(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, first, second):
+            return x.clone()
+
+        @staticmethod
+        def backward(ctx, gradient):
+            return gradient, torch.ones(2) if rank == 0 else None, None
+
+    class Scaled(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.network = network()
+            self.first, self.second = (nn.Parameter(torch.ones(2)) for _ in range(2))
+
+        def forward(self, x):
+            return Scale.apply(self.network(x), self.first, self.second)
+
+    for finds_unused in False, True:
+        model, reference = DDP(Scaled(), find_unused_parameters=finds_unused), network()
+        for step in range(2):
+            loss(model, step, rank, world).backward()
+            loss(reference, step).backward()
+        same_gradients(model.module.network, reference)
+        close(model.module.first.grad, [1, 1])
+        unused = model.module.second.grad
+        assert unused is None if finds_unused else unused.tolist() == [0, 0]
+
+
+@on_two
+def test_two_ranks_swap_what_they_reduce(rank, world):
+    for size in 20_000, 1 << 19, (1 << 19) + 1:
+        dist.all_reduce(x := torch.arange(size) % 1000 * (rank + 1.0), dist.ReduceOp.AVG)
+        close(x, torch.arange(size) % 1000 * 1.5)
+
+
+@on_two
 def test_buckets_leave_while_backward_runs(rank, world):
     model, events = DDP(network(), bucket_cap_mb=1e-6), []
 
