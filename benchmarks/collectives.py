@@ -3,6 +3,7 @@
 Each rank runs both libraries in turn, on one thread, and their results are compared first.
 
 usage: USE_RUSHLIGHT=0 python benchmarks/collectives.py [--ranks N] [--rounds N] [--only GLOB]
+       [--device cuda]
 """
 
 import argparse
@@ -97,7 +98,7 @@ WORKLOADS: dict[str, tuple[Callable[[Any, int], Step], int]] = {
     "all_reduce 64 MB": (partial(all_reduce, size=64 << 20), 1),
     "DDP step, perceptron": (partial(data_parallel, model=perceptron, shape=[64, 1024]), 1),
     "DDP step, transformer": (partial(data_parallel, model=transformer, shape=[4, 64, 256]), 1),
-    "dispatch+combine, 128 tokens": (partial(exchange_tokens, tokens=128), 3),
+    "dispatch+combine, 128 tokens": (partial(exchange_tokens, tokens=128), 10),
     "dispatch+combine, 1024 tokens": (partial(exchange_tokens, tokens=1024), 1),
 }
 
@@ -128,6 +129,9 @@ def run_rank(args: argparse.Namespace) -> None:
 
     libraries: list[Any] = [rushlight, torch]
     for lib in libraries:
+        if args.device == "cuda":
+            lib.cuda.set_device(args.rank % lib.cuda.device_count())
+            lib.set_default_device("cuda")
         store = f"file://{args.folder}/{lib.__name__}"
         lib.distributed.init_process_group("gloo", store, rank=args.rank, world_size=args.ranks)
 
@@ -136,7 +140,9 @@ def run_rank(args: argparse.Namespace) -> None:
         start = time.perf_counter()
         for _ in range(calls):
             step()
-        slowest = rushlight.tensor((time.perf_counter() - start) / calls)
+        if args.device == "cuda":
+            torch.cuda.synchronize()  # Both libraries work in one context.
+        slowest = rushlight.tensor((time.perf_counter() - start) / calls, device="cpu")
         rushlight.distributed.all_reduce(slowest, rushlight.distributed.ReduceOp.MAX)
         return slowest.item()
 
@@ -145,13 +151,13 @@ def run_rank(args: argparse.Namespace) -> None:
             continue
         steps = [make(lib, args.rank) for lib in libraries]
         for _ in range(2):
-            ours, theirs = (step().float().numpy() for step in steps)
+            ours, theirs = (step().float().cpu().numpy() for step in steps)
             assert np.abs(ours - theirs).max() <= 1e-3 * np.abs(theirs).max(), name
         rounds = [[seconds(step, calls) for step in steps] for _ in range(args.rounds)]
         mine, peers = (1e3 * statistics.median(column) for column in zip(*rounds, strict=True))
         if args.rank == 0:
             print(f"{name:32} {mine:9.3f} {peers:9.3f} {peers / mine:8.2f}", flush=True)
-    if fnmatch("fully_shard memory", args.only):
+    if fnmatch("fully_shard memory", args.only) and args.device == "cpu":
         whole, sharded = bytes_in_training(False), bytes_in_training(True)
         held, peak = (part / total for part, total in zip(sharded, whole, strict=True))
         if args.rank == 0:
@@ -165,6 +171,7 @@ def main() -> None:
     parser.add_argument("--ranks", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--only", default="*")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--rank", type=int, help=argparse.SUPPRESS)
     parser.add_argument("--folder", help=argparse.SUPPRESS)
     args = parser.parse_args()

@@ -3,6 +3,7 @@
 #include "rushlight/runtime/graph.h"
 #include "rushlight/runtime/pausable.h"
 #include "rushlight/runtime/pinned.h"
+#include "rushlight/runtime/promise.h"
 
 namespace rushlight::runtime {
 
@@ -10,6 +11,7 @@ std::atomic<int> detail::watchers = 0;
 
 void note(const Use& use) {
   if (use.start == nullptr || use.bytes <= 0) return;
+  demand(use.owner);
   if (const auto segments = PausableSegments::holding(use.start)) {
     segments->refuse_if_paused("the tensor's memory");
   }

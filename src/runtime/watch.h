@@ -1,7 +1,7 @@
 #pragma once
 
-// Uses of memory matter while some of it is paused, while a graph is being captured, and while a
-// copy to or from pinned memory may be under way. At other times they cost one load.
+// Uses of memory matter while some of it is paused or promised, while a graph is being captured,
+// and while a copy to or from pinned memory may be under way. At other times they cost one load.
 
 #include <atomic>
 
@@ -29,8 +29,9 @@ struct Use {
   const Shared& owner;
 };
 
-/// Needed only if `is_watching`. Raises if the memory is paused, and waits for a copy that the use
-/// would race with. If the current stream is being captured, its graph keeps the owner.
+/// Needed only if `is_watching`. Raises if the memory is paused, and waits for a promise, or a copy
+/// that the use would race with. If the current stream is being captured, its graph keeps the
+/// owner.
 void note(const Use& use);
 
 }  // namespace rushlight::runtime

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import rushlight
 import rushlight.triton as triton
@@ -14,64 +14,108 @@ FP8_GROUP = 128
 _BLOCK = 1024
 
 
-@triton.jit(do_not_specialize=["width"])
-def _copy_rows(out: Any, to: Any, table: Any, rows: Any, width: Any, BLOCK: tl.constexpr) -> None:
+class Rows(NamedTuple):
+    """Rows of contiguous tables, which may be given as bytes. Code `c` names row `c // len(tables)`
+    of table `c % len(tables)`, and None counts from 0."""
+
+    tables: Sequence[Tensor]
+    codes: Tensor | None
+
+
+def _bytes(x: Tensor) -> Tensor:
+    """So that one kernel serves all dtypes."""
+    if x.dtype == rushlight.uint8:
+        return x
+    return x.as_strided([x.numel()], [1]).view(rushlight.uint8)
+
+
+@triton.jit
+def _find_row(tables: Any, code: Any, size: Any) -> Any:
+    table = tables[0]
+    for number in tl.static_range(1, len(tables)):
+        table = tl.where(code % len(tables) == number, tables[number], table)
+    return table + code // len(tables) * size
+
+
+@triton.jit
+def _copy_rows(out: Any, to: Any, tables: Any, codes: Any, size: Any, BLOCK: tl.constexpr) -> None:
     i = tl.program_id(0).to(tl.int64)
-    out += (i if to is None else tl.load(to + i)) * width
-    table += (i if rows is None else tl.load(rows + i)) * width
-    for start in range(0, width, BLOCK):
+    out += (i if to is None else tl.load(to + i)) * size
+    row = _find_row(tables, i if codes is None else tl.load(codes + i), size)
+    for start in range(0, size, BLOCK):
         columns = start + tl.arange(0, BLOCK)
-        tl.store(out + columns, tl.load(table + columns, columns < width), columns < width)
+        tl.store(out + columns, tl.load(row + columns, columns < size), columns < size)
 
 
-def copy_rows(out: Tensor, to: Tensor | None, table: Tensor, rows: Tensor | None) -> None:
-    """`out[to] = table[rows]` for contiguous matrices, where None counts from 0."""
-    count = len(table if rows is None else rows)
-    if count and table.shape[1]:
-        out, table = out.view(rushlight.uint8), table.view(rushlight.uint8)
-        _copy_rows[(count,)](out, to, table, rows, table.shape[1], BLOCK=4 * _BLOCK)
+def copy_rows(out: Tensor, to: Tensor | None, rows: Rows, count: int, size: int = -1) -> None:
+    """`out[to] = rows[:count]`, where None counts from 0. A row has `size` bytes, or else as many
+    as one of `out`."""
+    size = out.shape[1] * out.itemsize if size < 0 else size
+    if count and size:
+        tables = tuple(map(_bytes, rows.tables))
+        _copy_rows[(count,)](_bytes(out), to, tables, rows.codes, size, BLOCK=4 * _BLOCK)
 
 
-@triton.jit(do_not_specialize=["terms", "width"])
+@triton.jit(do_not_specialize=["terms"])
 def _sum_rows(
     out: Any,
-    table: Any,
-    rows: Any,
+    tables: Any,
+    codes: Any,
     weights: Any,
     bias: Any,
     second_bias: Any,
     terms: Any,
     width: Any,
+    ITEM: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    token = tl.program_id(0).to(tl.int64)
-    for start in range(0, width, BLOCK):
-        columns = start + tl.arange(0, BLOCK)
-        inside = columns < width
-        total = tl.zeros([BLOCK], tl.float32)
-        for term in range(terms):
-            row = tl.load(rows + token * terms + term)
-            if row >= 0:
-                values = tl.load(table + row * width + columns, inside).to(tl.float32)
-                if weights is not None:
-                    values *= tl.load(weights + token * terms + term)
-                total += values
-        if bias is not None:
-            total += tl.load(bias + token * width + columns, inside).to(tl.float32)
-        if second_bias is not None:
-            total += tl.load(second_bias + token * width + columns, inside).to(tl.float32)
-        tl.store(out + token * width + columns, total, inside)
+    token = tl.program_id(1).to(tl.int64)
+    columns = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    inside = columns < width
+    total = tl.zeros([BLOCK], tl.float32)
+    for term in range(terms):
+        code = tl.load(codes + token * terms + term)
+        if code >= 0:
+            row = _find_row(tables, code, width * ITEM).to(out.dtype)
+            values = tl.load(row + columns, inside).to(tl.float32)
+            if weights is not None:
+                values *= tl.load(weights + token * terms + term)
+            total += values
+    if bias is not None:
+        total += tl.load(bias + token * width + columns, inside).to(tl.float32)
+    if second_bias is not None:
+        total += tl.load(second_bias + token * width + columns, inside).to(tl.float32)
+    tl.store(out + token * width + columns, total, inside)
 
 
 def sum_rows(
-    table: Tensor, rows: Tensor, weights: Tensor | None = None, biases: Sequence[Tensor] = ()
-) -> Tensor:
-    """For each token, the sum in float32 of its rows of `table`, leaving out -1."""
-    out = table.new_empty(len(rows), table.shape[1])
+    out: Tensor, rows: Rows, weights: Tensor | None = None, biases: Sequence[Tensor] = ()
+) -> None:
+    """The codes have a line for each token, whose rows are added in float32. -1 is left out."""
+    assert rows.codes is not None
     if out.numel():
-        pair, terms = [*biases, None, None][:2], rows.shape[1]
-        _sum_rows[(len(rows),)](out, table, rows, weights, *pair, terms, out.shape[1], BLOCK=_BLOCK)
-    return out
+        tables, pair = tuple(map(_bytes, rows.tables)), [*biases, None, None][:2]
+        sizes = rows.codes.shape[1], out.shape[1], out.itemsize, _BLOCK
+        grid = triton.cdiv(out.shape[1], _BLOCK), len(out)
+        _sum_rows[grid](out, tables, rows.codes, weights, *pair, *sizes)
+
+
+@triton.jit(do_not_specialize=["filled", "total", "first", "count"])
+def _keep_own(
+    ids: Any, weights: Any, filled: Any, total: Any, first: Any, count: Any, BLOCK: tl.constexpr
+) -> None:
+    at = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    local = tl.load(ids + at, at < filled, -1) - first
+    is_own = (local >= 0) & (local < count)
+    tl.store(ids + at, tl.where(is_own, local, -1), at < total)
+    tl.store(weights + at, 0, ~is_own & (at < total))
+
+
+def keep_own_experts(ids: Tensor, weights: Tensor, rows: int, own: range) -> None:
+    """Numbers the `own` experts from 0. Others, and all after `rows`, become -1 with no weight."""
+    if total := ids.numel():
+        sizes = rows * ids.shape[1], total, own.start, len(own), _BLOCK
+        _keep_own[(triton.cdiv(total, _BLOCK),)](ids, weights, *sizes)
 
 
 @triton.jit(do_not_specialize=["groups"])

@@ -2,20 +2,30 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any, NoReturn
 
 import rushlight
 from rushlight import Tensor
 from rushlight._unsupported import refuse
-from rushlight.deep_ep._exchange import Exchange, Route, gathered, runs
-from rushlight.deep_ep._kernels import FP8_GROUP, copy_rows, sum_rows, to_fp8
+from rushlight.deep_ep._arrivals import Arrival, Arrivals
+from rushlight.deep_ep._exchange import Cargo, Exchange, Header, Shipment, runs
+from rushlight.deep_ep._kernels import (
+    FP8_GROUP,
+    Rows,
+    copy_rows,
+    keep_own_experts,
+    sum_rows,
+    to_fp8,
+)
 from rushlight.deep_ep.utils import EventHandle, EventOverlap
 from rushlight.distributed._world import joined
 
 _SUMMED = rushlight.bfloat16, rushlight.float16, rushlight.float32
+_DISPATCH, _DISPATCH_BY_EXPERT, _COMBINE = range(3)
 
 
 class Config:
@@ -31,16 +41,26 @@ class Config:
         return 0
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Handle:
     """What a dispatch has worked out, for the combine that follows it."""
 
-    route: Route
-    # For each token, where in `route.rows` it went to each rank or expert; -1 where it did not.
+    group: Any
+    # The tokens that were sent, by destination, and how many went to each rank.
+    tokens: Tensor
+    sent: list[int]
+    # For each token, where in `tokens` it went to each rank or expert; -1 where it did not.
     slots: Tensor
-    rows: int  # How many the result has.
-    # In low-latency mode: the result's first two sizes, and where each row that arrived is in it.
-    shape: tuple[int, int] | None = None
+    is_low_latency: bool
+    # The sizes of the result, but for its width. Unless it is padded, they are known on arrival.
+    shape: tuple[int, ...] | None
+    # The rest is filled in by `arrival`.
+    arrival: Arrival | None = None
+    number: int = 0
+    received: list[int] = field(default_factory=list)
+    # How many rows each local expert has got from each rank.
+    by_expert: list[tuple[int, ...]] = field(default_factory=list)
+    # In low-latency mode, where each row that arrived is in the result.
     places: Tensor | None = None
 
 
@@ -89,17 +109,19 @@ def _wait(event: EventOverlap | None) -> None:
         event.current_stream_wait()
 
 
-def _event(is_wanted: bool) -> EventOverlap:
-    return EventOverlap(EventHandle() if is_wanted else None)
+def _event(is_wanted: bool, arrival: Arrival | None = None) -> EventOverlap:
+    return EventOverlap(EventHandle(arrival.wait if arrival else None) if is_wanted else None)
 
 
-def _hook(is_wanted: bool) -> Callable[[], None] | None:
-    return EventHandle().current_stream_wait if is_wanted else None
+def _matrix(x: Tensor, leading: int = 1) -> Tensor:
+    """After its leading dimensions, `x` has rows or single numbers."""
+    return x.view(math.prod(x.shape[:leading]), math.prod(x.shape[leading:]))
 
 
 class Buffer:
     """Expert `e` of `E` lives on rank `e // (E // ranks)`. All ranks make the same calls, in
-    order. A call has exchanged its rows when it returns, and its results are its caller's own."""
+    order. A call that is asked for an event or a hook sends its rows, and leaves the wait for the
+    other ranks to that, or to the first use of a result. Results are their caller's own."""
 
     num_sms = 20
 
@@ -122,11 +144,13 @@ class Buffer:
         self.rank, self.group_size = self.group.rank(), self.group.size()
         self.num_nvl_bytes, self.num_rdma_bytes = num_nvl_bytes, num_rdma_bytes
         self.low_latency_mode, self.explicitly_destroy = low_latency_mode, explicitly_destroy
-        self._exchange, self._dispatches = Exchange(self.group), 0
+        self._exchange: Exchange | None = Exchange(self.group)
+        self._arrivals = Arrivals()
 
     def destroy(self) -> None:
-        """Gives the shared memory back."""
-        self._exchange = Exchange(self.group)
+        """Gives the shared memory back, once the other ranks have read it."""
+        self._arrivals.receive_until()
+        self._exchange = None
 
     @staticmethod
     def set_num_sms(new_num_sms: int) -> None:
@@ -160,33 +184,98 @@ class Buffer:
         return experts // self.group_size
 
     def _own(self, handle: Any, is_low_latency: bool) -> _Handle:
-        fits = isinstance(handle, _Handle) and (handle.shape is not None) == is_low_latency
-        if not fits or handle.route.group is not self.group:
+        fits = isinstance(handle, _Handle) and handle.is_low_latency == is_low_latency
+        if not fits or handle.group is not self.group:
             raise RuntimeError("the handle must come from the same kind of dispatch in this group")
+        handle.arrival.wait()
         return handle
 
-    def _route(self, rows: Tensor, counts: list[list[int]]) -> Route:
-        self._dispatches += 1
-        return Route(self._dispatches, rows, counts, self.group)
+    def _send(self, cargo: Cargo) -> Shipment:
+        self._arrivals.make_room()
+        self._exchange = self._exchange or Exchange(self.group)
+        return self._exchange.send(cargo)
 
-    def _deliver(self, tensors: Sequence[Tensor], handle: _Handle) -> list[Tensor]:
-        """Each has a row, or a number, for each token."""
-        matrices = [x if x.ndim == 2 else x.unsqueeze(1) for x in tensors]
-        results = []
-        for x, (table, rows) in zip(tensors, self._exchange.send_out(matrices, handle.route)):
-            copy_rows(out := x.new_empty(handle.rows, table.shape[1]), handle.places, table, rows)
-            results.append(out.view(*(handle.shape or [handle.rows]), *x.shape[1:]))
-        return results
+    def _deliver(
+        self,
+        tensors: Sequence[Tensor],
+        handle: _Handle,
+        is_late: bool,
+        note: Sequence[int] = (),
+        learn: Callable[[list[Header]], None] | None = None,
+        finish: Callable[[list[Tensor]], None] | None = None,
+        counts: Sequence[Tensor] = (),
+        callers: Sequence[Tensor] = (),
+    ) -> tuple[list[Tensor], Arrival]:
+        """Each tensor has a row, or a number, for each token. `learn` completes a new handle from
+        the ranks' notes, and `finish` follows the copies and writes `counts` and `callers`."""
+
+        def allocated() -> list[Tensor]:
+            if handle.shape is None:
+                return []
+            return [x.new_empty(*handle.shape, *x.shape[1:]) for x in tensors]
+
+        def unpack() -> None:
+            if learn is not None:
+                handle.number, handle.received = shipment.headers[0].serial, shipment.received
+                learn(shipment.headers)
+                results[:] = results or allocated()
+            tables, codes = shipment.arrived()
+            for out, each in zip(results, tables):
+                out = _matrix(out, 1 + handle.is_low_latency)
+                copy_rows(out, handle.places, Rows(each, codes), len(codes))
+            if finish is not None:
+                finish(results)
+
+        results = allocated()
+        is_late = is_late and bool(results)
+        call = _DISPATCH_BY_EXPERT if handle.is_low_latency else _DISPATCH
+        matrices = [*map(_matrix, tensors)]
+        shipment = self._send(
+            Cargo(matrices, handle.tokens, handle.sent, True, call, handle.number, note, is_late)
+        )
+        arrival = self._arrivals.add(shipment, unpack)
+        handle.arrival = handle.arrival or arrival
+        if is_late:
+            arrival.promise([*results, *counts], callers)
+        else:
+            arrival.wait()
+        return results, arrival
 
     def _collect(
-        self, matrices: Sequence[Tensor], handle: _Handle, slots: Tensor
-    ) -> list[tuple[Tensor, Tensor]]:
-        """For each matrix, a table and each token's rows in it."""
-        matrices = [x if handle.shape else x[: sum(handle.route.received)] for x in matrices]
-        tables = self._exchange.send_back(matrices, handle.places, handle.route)
-        positions = tables[0][1]
-        rows = rushlight.cat([positions, positions.new_full([1], -1)])[slots].contiguous()
-        return [(table, rows) for table, _ in tables]
+        self,
+        matrices: Sequence[Tensor],
+        handle: _Handle,
+        slots: Tensor,
+        is_late: bool,
+        add_up: Callable[[list[Rows]], None],
+        results: Sequence[Tensor],
+        callers: Sequence[Tensor] = (),
+    ) -> Arrival:
+        """Sends rows back. `add_up` gets each token's rows of each matrix."""
+
+        def unpack() -> None:
+            tables, codes = shipment.arrived()
+            codes = rushlight.cat([codes, codes.new_full([1], -1)])[slots].contiguous()
+            add_up([Rows(each, codes) for each in tables])
+
+        shipment = self._send(
+            Cargo(
+                matrices,
+                handle.places,
+                handle.received,
+                False,
+                _COMBINE,
+                handle.number,
+                (),
+                is_late,
+            )
+        )
+        arrival = self._arrivals.add(shipment, unpack)
+        if is_late:
+            arrival.promise(results, callers)
+        else:
+            arrival.wait()
+        return arrival
 
     def get_dispatch_layout(
         self,
@@ -225,6 +314,7 @@ class Buffer:
         numbers or -1; their weights; the rows for each local expert; a handle; and an event.
 
         `x` may be a pair of quantised rows and their scales. With a handle, only it is exchanged.
+        Without one, or `num_worst_tokens`, the call needs the other ranks' counts, and so waits.
         """
         _wait(previous_event)
         tokens = _checked("x", x[0] if isinstance(x, tuple) else x, [None, None])
@@ -240,13 +330,13 @@ class Buffer:
             if topk_idx is not None or topk_weights is not None:
                 raise AssertionError("a dispatch with a handle takes no topk_idx or topk_weights")
             _checked("x", tokens, [len(self._own(handle, False).slots), None], like=handle.slots)
-            arrived = self._deliver(payload, handle)
-            return like_x(arrived), None, None, None, None, _event(async_finish)
+            arrived, arrival = self._deliver(payload, handle, async_finish)
+            return like_x(arrived), None, None, None, None, _event(async_finish, arrival)
 
         shape = len(tokens), self.group_size
         in_rank = _checked("is_token_in_rank", is_token_in_rank, shape, [rushlight.bool], tokens)
         per_expert = _checked("num_tokens_per_expert", num_tokens_per_expert, [None]).tolist()
-        local, ids, weights = self._local_count(len(per_expert)), None, None
+        local = self._local_count(len(per_expert))
         if topk_idx is not None:
             ids = _experts(topk_idx, len(per_expert), tokens)
             weights = _checked("topk_weights", topk_weights, ids.shape, [rushlight.float32], tokens)
@@ -254,26 +344,31 @@ class Buffer:
         if expert_alignment < 1:
             raise RuntimeError(f"expert_alignment must be positive, but is {expert_alignment}")
 
-        ranks, rows = in_rank.t().nonzero().t().contiguous()
-        told = gathered([num_worst_tokens, *in_rank.sum(0).tolist(), *per_expert], self.group)
-        counts = [each[1 : 1 + self.group_size] for each in told]
-        for rank, (most, *_) in enumerate(told):
-            if 0 < most < (arriving := sum(each[rank] for each in counts)):
-                raise RuntimeError(f"rank {rank} gets {arriving} tokens, but has room for {most}")
-        route, slots = self._route(rows, counts), _slots(rows * shape[1] + ranks, shape)
-        handle = _Handle(route, slots, max(num_worst_tokens, sum(route.received)))
+        own = range(self.rank * local, (self.rank + 1) * local)
 
-        arrived = self._deliver(payload, handle)
-        if ids is not None:
-            ids = arrived[-2] - self.rank * local
-            ids[sum(route.received) :] = -1
-            is_elsewhere = (ids < 0) | (ids >= local)
-            weights = arrived[-1].masked_fill_(is_elsewhere, 0)
-            ids.masked_fill_(is_elsewhere, -1)
-        first = 1 + self.group_size + self.rank * local
-        totals = [sum(each[first + expert] for each in told) for expert in range(local)]
-        aligned = [] if num_worst_tokens > 0 else [n + -n % expert_alignment for n in totals]
-        return like_x(arrived), ids, weights, aligned, handle, _event(async_finish)
+        def learn(headers: list[Header]) -> None:
+            for rank, header in enumerate(headers):
+                if 0 < (most := header.note[0]) < (arriving := sum(h.sent[rank] for h in headers)):
+                    raise RuntimeError(
+                        f"rank {rank} gets {arriving} tokens, but has room for {most}"
+                    )
+            made.shape = made.shape or (sum(made.received),)
+            made.by_expert = [*zip(*(each.note[1:][own.start : own.stop] for each in headers))]
+
+        def finish(arrived: list[Tensor]) -> None:
+            if topk_idx is not None:
+                keep_own_experts(arrived[-2], arrived[-1], sum(made.received), own)
+
+        ranks, rows = in_rank.t().nonzero().t().contiguous()
+        slots, is_padded = _slots(rows * shape[1] + ranks, shape), num_worst_tokens > 0
+        room = (num_worst_tokens,) if is_padded else None
+        made = _Handle(self.group, rows, in_rank.sum(0).tolist(), slots, False, room)
+        note = [num_worst_tokens, *per_expert]
+        arrived, arrival = self._deliver(payload, made, async_finish, note, learn, finish)
+        routes = (None, None) if topk_idx is None else arrived[-2:]
+        aligned = [] if is_padded else [n + -n % expert_alignment for n in map(sum, made.by_expert)]
+        event = _event(async_finish, arrival)
+        return like_x(arrived), routes[0], routes[1], aligned, made, event
 
     def combine(
         self,
@@ -289,7 +384,7 @@ class Buffer:
         """Sends each row back, and adds up those of a token without weighting them."""
         _wait(previous_event)
         own = self._own(handle, False)
-        x = _checked("x", x, [own.rows, None], _SUMMED, own.slots)
+        x = _checked("x", x, [*(own.shape or ()), None], _SUMMED, own.slots)
         given = [each for each in (bias if isinstance(bias, tuple) else [bias]) if each is not None]
         if len(given) > 2:
             raise RuntimeError(f"combine takes at most two biases, but got {len(given)}")
@@ -297,40 +392,49 @@ class Buffer:
         biases = [_checked("bias", each, shape, [x.dtype], x) for each in given]
         matrices, floats = [x], [rushlight.float32]
         if topk_weights is not None:
-            matrices.append(_checked("topk_weights", topk_weights, [own.rows, None], floats, x))
-        answers, *weights = self._collect(matrices, own, own.slots)
-        weight_sums = sum_rows(*weights[0]) if weights else None
-        return sum_rows(*answers, None, biases), weight_sums, _event(async_finish)
+            matrices.append(_checked("topk_weights", topk_weights, [len(x), None], floats, x))
+        biases = [each.clone() if async_finish else each for each in biases]
+        totals = [each.new_empty(shape[0], each.shape[1]) for each in matrices]
+
+        def add_up(answers: list[Rows]) -> None:
+            for total, rows, added in zip(totals, answers, [biases, []]):
+                sum_rows(total, rows, None, added)
+
+        arrival = self._collect(matrices, own, own.slots, async_finish, add_up, totals)
+        weights = None if topk_weights is None else totals[1]
+        return totals[0], weights, _event(async_finish, arrival)
 
     def _route_by_expert(
         self, x: Tensor, topk_idx: Tensor, most: int, experts: int, is_padded: bool = True
-    ) -> tuple[_Handle, Tensor]:
-        """A handle, and how many rows each local expert gets from each rank."""
+    ) -> tuple[_Handle, list[int], Callable[[list[Header]], None]]:
+        """A handle, with the note and the `learn` that `_deliver` needs for it."""
         local, ids = self._local_count(experts), _experts(topk_idx, experts, x)
-        told = gathered([most, len(x), *_histogram(ids, experts).tolist()], self.group)
-        if any(each[0] != most or max(each[1:]) > most for each in told):
-            raise RuntimeError(
-                f"each rank must allow the same number of tokens, {most} here, and send no more in "
-                f"all or to any expert; they allow {[each[0] for each in told]} and have "
-                f"{[each[1] for each in told]}"
-            )
-        shares = [[each[2:][i : i + local] for i in range(0, experts, local)] for each in told]
-        counts = [[*map(sum, each)] for each in shares]
-        order = ids.flatten().argsort(stable=True)[ids.numel() - sum(counts[self.rank]) :]
-        route = self._route(order // max(ids.shape[1], 1), counts)
+        per_expert = _histogram(ids, experts).tolist()
+        sent = [sum(per_expert[first : first + local]) for first in range(0, experts, local)]
+        order = ids.flatten().argsort(stable=True)[ids.numel() - sum(sent) :]
+        tokens, slots = order // max(ids.shape[1], 1), _slots(order, ids.shape)
+        shape = (local, max(most, 0) * self.group_size) if is_padded else None
+        handle = _Handle(self.group, tokens, sent, slots, True, shape)
 
-        # An expert's rows are those of each sender in turn.
-        arriving = [each[self.rank] for each in shares]
-        columns = [*zip(*arriving)]
-        rooms = [most * self.group_size if is_padded else sum(column) for column in columns]
-        bases = accumulate(rooms, initial=0)
-        firsts = [[*accumulate(column, initial=base)] for column, base in zip(columns, bases)]
-        starts = [first[sender] for sender in range(self.group_size) for first in firsts]
-        places = runs(starts, [n for each in arriving for n in each], x.device)
-        shape = (local, rooms[0]) if is_padded else (1, sum(rooms))
-        slots = _slots(order, ids.shape)
-        handle = _Handle(route, slots, sum(rooms), shape, places)
-        return handle, rushlight.tensor(columns, dtype=rushlight.int32, device=x.device)
+        def learn(headers: list[Header]) -> None:
+            told = [each.note for each in headers]
+            if any(each[0] != most or max(each[1:]) > most for each in told):
+                raise RuntimeError(
+                    f"each rank must allow the same number of tokens, {most} here, and send no "
+                    f"more in all or to any expert; they allow {[each[0] for each in told]} and "
+                    f"have {[each[1] for each in told]}"
+                )
+            # An expert's rows are those of each sender in turn.
+            arriving = [each[2 + self.rank * local :][:local] for each in told]
+            columns = handle.by_expert = [*zip(*arriving)]
+            rooms = [most * self.group_size if is_padded else sum(column) for column in columns]
+            bases = accumulate(rooms, initial=0)
+            firsts = [[*accumulate(column, initial=base)] for column, base in zip(columns, bases)]
+            starts = [first[sender] for sender in range(self.group_size) for first in firsts]
+            handle.places = runs(starts, [n for each in arriving for n in each], slots.device)
+            handle.shape = shape or (1, sum(rooms))
+
+        return handle, [most, len(x), *per_expert], learn
 
     def low_latency_dispatch(
         self,
@@ -361,10 +465,20 @@ class Buffer:
             raise RuntimeError("use_ue8m0 needs use_fp8 and round_scale")
         if use_fp8 and not use_int8 and x.shape[1] % (step := FP8_GROUP * (4 if use_ue8m0 else 1)):
             raise RuntimeError(f"these scales need a multiple of {step} columns, not {x.shape[1]}")
-        handle, counts = self._route_by_expert(
+        handle, note, learn = self._route_by_expert(
             x, topk_idx, num_max_dispatch_tokens_per_rank, num_experts
         )
-        counts = counts.sum(1, dtype=rushlight.int32)
+        counts = x.new_empty(self._local_count(num_experts), dtype=rushlight.int32)
+        stats = []
+        if (given := cumulative_local_expert_recv_stats) is not None:
+            stats.append(_checked("the stats", given, counts.shape, like=x, contiguous=False))
+
+        def finish(_: list[Tensor]) -> None:
+            totals = rushlight.tensor([*map(sum, handle.by_expert)], device=counts.device)
+            counts.data.copy_(totals)
+            for each in stats:
+                each.add_(totals)
+
         payload: Sequence[Tensor] = [x]
         if use_int8:
             payload = rushlight.serving.quantize_rows(x)
@@ -374,11 +488,13 @@ class Buffer:
                 exponents = scales.view(rushlight.int32) >> 23
                 scales = exponents.to(rushlight.uint8).view(rushlight.int32)
             payload = x, scales
-        parts = self._deliver(payload, handle)
+        is_late = async_finish or return_recv_hook
+        parts, arrival = self._deliver(
+            payload, handle, is_late, note, learn, finish, [counts], stats
+        )
         arrived = tuple(parts) if len(parts) == 2 else parts[0]
-        if cumulative_local_expert_recv_stats is not None:
-            cumulative_local_expert_recv_stats.add_(counts)
-        return arrived, counts, handle, _event(async_finish), _hook(return_recv_hook)
+        hook = arrival.wait if return_recv_hook else None
+        return arrived, counts, handle, _event(async_finish, arrival), hook
 
     def low_latency_combine(
         self,
@@ -402,10 +518,21 @@ class Buffer:
         weights = _checked("topk_weights", topk_weights, ids.shape, [rushlight.float32], x)
         if out is not None:
             _checked("out", out, [len(ids), x.shape[2]], [x.dtype], x)
-        (answers,) = self._collect([x.flatten(0, 1)], own, own.slots.masked_fill(ids < 0, -1))
-        total = sum_rows(*answers, weights)
-        total = total if out is None else out.copy_(total)
-        return total, _event(async_finish), _hook(return_recv_hook)
+        is_late, slots = async_finish or return_recv_hook, own.slots.masked_fill(ids < 0, -1)
+        weights = weights.clone() if is_late else weights
+        total = x.new_empty(len(ids), x.shape[2]) if out is None else out
+
+        def add_up(answers: list[Rows]) -> None:
+            dense = total if total.is_contiguous() else total.new_empty(total.shape)
+            sum_rows(dense, answers[0], weights)
+            if dense is not total:
+                total.data.copy_(dense)
+
+        ours, callers = ([total], []) if out is None else ([], [out])
+        arrival = self._collect([x.flatten(0, 1)], own, slots, is_late, add_up, ours, callers)
+        if out is not None:
+            rushlight._C.increment_version(out)
+        return total, _event(async_finish, arrival), arrival.wait if return_recv_hook else None
 
     def fused_deep_moe(
         self,
@@ -441,8 +568,10 @@ class Buffer:
         down_scale = _checked("the scale of gmm2", gmm2_weight_scale, [local, x.shape[1]])
 
         most = num_max_dispatch_tokens_per_rank
-        handle, counts = self._route_by_expert(x, topk_idx, most, num_experts, is_padded=False)
-        rows, scales = (each[0] for each in self._deliver(serving.quantize_rows(x), handle))
+        handle, note, learn = self._route_by_expert(x, topk_idx, most, num_experts, is_padded=False)
+        arrived, _ = self._deliver(serving.quantize_rows(x), handle, False, note, learn)
+        rows, scales = (each[0] for each in arrived)
+        counts = rushlight.tensor(handle.by_expert, dtype=rushlight.int32, device=x.device)
         groups = counts.sum(1)
         both = serving.grouped_matmul(
             rows,

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import rushlight
 
 
 class EventHandle:
-    """Marks the current stream. Until CUDA is in use, all work has ended when its call returns."""
+    """Marks the current stream, if CUDA is in use. Waiting for it first calls `receive`."""
 
-    def __init__(self) -> None:
-        cuda = rushlight.cuda
+    def __init__(self, receive: Callable[[], None] | None = None) -> None:
+        cuda, self._receive = rushlight.cuda, receive
         self._event = cuda.current_stream().record_event() if cuda.is_initialized() else None
 
     def current_stream_wait(self) -> None:
+        if self._receive is not None:
+            self._receive()
         if self._event is not None:
             rushlight.cuda.current_stream().wait_event(self._event)
 

@@ -66,6 +66,9 @@ Driver bind_all(void* library) {
   RUSHLIGHT_BIND(MemGetInfo, "_v2");
   RUSHLIGHT_BIND(MemHostAlloc, "");
   RUSHLIGHT_BIND(MemHostGetDevicePointer, "_v2");
+  RUSHLIGHT_BIND(IpcGetMemHandle, "");
+  RUSHLIGHT_BIND(IpcOpenMemHandle, "_v2");
+  RUSHLIGHT_BIND(IpcCloseMemHandle, "");
   RUSHLIGHT_BIND(MemsetD32Async, "");
   RUSHLIGHT_BIND(MemcpyHtoDAsync, "_v2");
   RUSHLIGHT_BIND(MemcpyDtoHAsync, "_v2");

@@ -58,6 +58,11 @@ struct MemoryAccess {
   int flags = 3;
 };
 
+/// Names an allocation to other processes.
+struct IpcHandle {
+  char bytes[64];
+};
+
 struct LaunchAttribute {
   int64_t which;
   int32_t value[16];
@@ -102,6 +107,9 @@ struct Driver {
   Status (*MemGetInfo)(size_t*, size_t*);
   Status (*MemHostAlloc)(void**, size_t, unsigned);
   Status (*MemHostGetDevicePointer)(DevicePointer*, void*, unsigned);
+  Status (*IpcGetMemHandle)(IpcHandle*, DevicePointer);
+  Status (*IpcOpenMemHandle)(DevicePointer*, IpcHandle, unsigned);
+  Status (*IpcCloseMemHandle)(DevicePointer);
   Status (*MemsetD32Async)(DevicePointer, unsigned, size_t, Handle);
   Status (*MemcpyHtoDAsync)(DevicePointer, const void*, size_t, Handle);
   Status (*MemcpyDtoHAsync)(void*, DevicePointer, size_t, Handle);

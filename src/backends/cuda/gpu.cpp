@@ -3,6 +3,7 @@
 #include "rushlight/backends/cuda/kernel.h"
 #include "rushlight/backends/cuda/recording.h"
 #include "rushlight/backends/cuda/transfers.h"
+#include "rushlight/backends/cuda/window.h"
 
 namespace rushlight::cuda {
 namespace {
@@ -65,7 +66,7 @@ bool reaches(int device, int peer) {
   return can != 0;
 }
 
-class Gpu final : public runtime::Accelerator {
+class Gpu final : public runtime::Accelerator, public runtime::WindowSource {
  public:
   Gpu(Device device, int number)
       : Accelerator(device),
@@ -176,6 +177,14 @@ class Gpu final : public runtime::Accelerator {
 
   void unmap(void* start, size_t bytes) noexcept override {
     runtime::attempt([&] { context_.enter().MemUnmap(address_of(start), bytes); });
+  }
+
+  Ref<runtime::Window> create_window(int64_t bytes) override {
+    return export_window(context_, bytes);
+  }
+
+  Ref<runtime::Window> open_window(const runtime::Ticket& ticket) override {
+    return import_window(context_, ticket);
   }
 
   // Streams and events.

@@ -6,6 +6,7 @@
 #include "rushlight/backends/simulator/memory.h"
 #include "rushlight/backends/simulator/queue.h"
 #include "rushlight/runtime/accelerator.h"
+#include "rushlight/runtime/window.h"
 
 namespace rushlight::simulator {
 
@@ -15,7 +16,7 @@ using runtime::Handle;
 ///
 /// The default stream runs a kernel at once, unless it is behind already: after a spin, a copy that
 /// the host does not wait for, or a wait for another stream. Every other stream is always behind.
-class Machine : public runtime::Accelerator {
+class Machine : public runtime::Accelerator, public runtime::WindowSource {
  public:
   using Accelerator::Accelerator;
 
@@ -36,6 +37,8 @@ class Machine : public runtime::Accelerator {
   void release_addresses(void* start, size_t bytes) noexcept override;
   bool map(void* start, size_t bytes) override;
   void unmap(void* start, size_t bytes) noexcept override;
+  Ref<runtime::Window> create_window(int64_t bytes) override;
+  Ref<runtime::Window> open_window(const runtime::Ticket& ticket) override;
 
   void copy_with_host(void* to, const void* from, size_t bytes, runtime::Transfer transfer,
                       Handle stream) override;
@@ -75,6 +78,7 @@ class Machine : public runtime::Accelerator {
   static constexpr int64_t kClockKhz = 2'000'000;
 
   class Replayable;
+  class SharedWindow;
   /// What a capture has collected from each of its streams.
   using Lanes = std::deque<Queue>;
   struct StreamState {

@@ -74,6 +74,33 @@ void Machine::unmap(void* start, size_t bytes) noexcept {
   madvise(start, bytes, MADV_DONTNEED);
 }
 
+/// The host's shared memory, which this device's kernels may access.
+class Machine::SharedWindow final : public runtime::HostWindow {
+ public:
+  template <class SizeOrTicket>
+  SharedWindow(Machine& machine, const SizeOrTicket& given) : HostWindow(given), machine_(machine) {
+    if (!machine.take_memory(data_, ticket_.bytes)) {
+      throw_error(OutOfMemoryError, format("there is no room to share {} bytes", ticket_.bytes));
+    }
+  }
+
+  ~SharedWindow() override {
+    machine_.wait_for_all_streams();
+    machine_.give_back_memory(data_, ticket_.bytes);
+  }
+
+ private:
+  Machine& machine_;
+};
+
+Ref<runtime::Window> Machine::create_window(int64_t bytes) {
+  return make_ref<SharedWindow>(*this, bytes);
+}
+
+Ref<runtime::Window> Machine::open_window(const runtime::Ticket& ticket) {
+  return make_ref<SharedWindow>(*this, ticket);
+}
+
 void Machine::copy_now(void* to, Machine* to_owner, const void* from, Machine* from_owner,
                        size_t bytes) {
   for (const auto& [owner, address] :

@@ -1,10 +1,15 @@
 """`deep_ep.Buffer` on two ranks, against the same mixture of experts in NumPy."""
 
 import os
+import subprocess
+import time
+from datetime import timedelta
+from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
-from on_ranks import close, on_ranks
-from pytest import raises
+from on_ranks import TORCHRUN, close, on_ranks
+from pytest import raises, warns
 
 import rushlight as torch
 from rushlight import deep_ep
@@ -69,20 +74,153 @@ def check_both_modes(rank, counts, buffer=None, **options):
     return buffer
 
 
+def windows_mapped():
+    return Path("/proc/self/maps").read_text().count("rushlight-window")
+
+
+def no_rows_through_the_group():
+    return patch.object(dist, "all_to_all_single", side_effect=AssertionError)
+
+
+def until(condition):
+    end = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < end
+        time.sleep(0.005)
+
+
 @on_two
 def test_dispatch_and_combine_in_shared_memory(rank, world):
     before = os.listdir("/dev/shm")
-    buffer = check_both_modes(rank, [2, 1], width=5)
-    for counts, used in ([8, 5], EXPERTS), ([0, 4], EXPERTS), ([3, 3], LOCAL), ([1, 0], LOCAL):
-        check_both_modes(rank, counts, buffer, used=used)
-    assert buffer._exchange.arena.is_usable and set(os.listdir("/dev/shm")) <= set(before)
+    with no_rows_through_the_group():
+        buffer = check_both_modes(rank, [2, 1], width=5)
+        for counts, used in ([8, 5], EXPERTS), ([0, 4], EXPERTS), ([3, 3], LOCAL), ([1, 0], LOCAL):
+            check_both_modes(rank, counts, buffer, used=used)
+        check_both_modes(rank, [8, 8], buffer, width=8192)  # The windows grow.
+    assert set(os.listdir("/dev/shm")) <= set(before)
+    assert 0 < windows_mapped() <= world * 5  # A board, two windows, and those that they replace.
     buffer.destroy()
-    assert "deep_ep-" not in open("/proc/self/maps").read()
+    until(lambda: windows_mapped() == 0)
 
 
 @on_two
-def test_cuda_tensors_go_through_the_group(rank, world):
-    check_both_modes(rank, [3, 2], width=40, device="cuda")
+def test_cuda_ranks_read_each_others_memory(rank, world):
+    with no_rows_through_the_group():
+        buffer = check_both_modes(rank, [3, 2], width=48, device="cuda")
+        # The simulator runs a side stream's work as late as it may.
+        with torch.cuda.stream(torch.cuda.Stream()):
+            check_both_modes(rank, [2, 4], buffer, width=48, device="cuda")
+
+
+@on_two
+def test_rows_go_through_the_group_where_cuda_ipc_is_refused(rank, world):
+    def open_window(device, *ticket):
+        if rank == 1 and str(device).startswith("cuda"):
+            raise RuntimeError("operation not permitted")
+        return real(device, *ticket)
+
+    real, said = torch._C.open_window, r"ranks \[1\] cannot share" + ".*permitted" * rank
+    with patch.object(torch._C, "open_window", open_window), warns(RuntimeWarning, match=said):
+        check_both_modes(rank, [3, 2], width=48, device="cuda")
+
+
+def check_late_receipts(rank, buffer, device, is_shared=True):
+    """Rank 1 makes each call only when rank 0's has returned, and its inputs are overwritten."""
+    t = Tokens(rank, [5, 3], width=48, device=device)
+    x, ids, weights = t.inputs
+    arriving = (t.ids // LOCAL == rank).any(1)
+    copies = sum((t.ids // LOCAL == each).any(1) for each in range(2))[t.mine, None]
+
+    def ahead(call, *inputs):
+        flag = Path(f"{device} {len(flags)}")
+        flags.append(flag)
+        until(lambda: rank == 0 or not is_shared or flag.exists())
+        results = call(*(inputs := [each.clone() for each in inputs]))
+        for each in inputs:
+            each.fill_(-1)
+        flag.touch()
+        return results
+
+    flags, late = [], {"async_finish": True}
+    got, *_, handle, event = ahead(lambda x: t.dispatch(buffer, x, num_worst_tokens=8, **late), x)
+    event.current_stream_wait()
+    close(got[: arriving.sum()], t.x[arriving])
+    # Two exchanges are under way, and nobody waits for the second's event.
+    again = ahead(lambda x: buffer.dispatch(x, handle, **late), x * 2)
+    total = ahead(lambda rows, bias: buffer.combine(rows, handle, bias=bias, **late), got, x)[0]
+    close(total, torch.tensor(t.x[t.mine] * (copies + 1.0)).bfloat16())
+    with again[5]:
+        pass
+    close(again[0][: arriving.sum()], t.x[arriving] * 2)
+
+    stats, out = torch.ones(LOCAL, dtype=torch.int32, device=device), torch.empty_like(x)
+    hooked = {"return_recv_hook": True}
+    got, counts, handle, _, hook = ahead(
+        lambda *two: buffer.low_latency_dispatch(*two, 8, EXPERTS, stats, use_fp8=False, **hooked),
+        *(x, ids),
+    )
+    hook()
+    hook()
+    expected = np.array([(t.ids == rank * LOCAL + each).sum() for each in range(LOCAL)])
+    close(torch.stack([counts, stats]), [expected, expected + 1])
+    hook = ahead(
+        lambda *three: buffer.low_latency_combine(*three, handle, out=out, **hooked),
+        *(got, ids, weights),
+    )[2]
+    # Rank 0 lets go of its windows before rank 1 has read them.
+    if rank == 0:
+        buffer.destroy()
+    dist.barrier()
+    hook()
+    close(out, (t.x * (t.weights * (t.ids >= 0)).sum(1, keepdims=True))[t.mine], 2**-8)
+
+
+@on_two
+def test_events_and_hooks_put_off_the_wait_on_cpu_and_cuda(rank, world):
+    torch.cuda.init()
+    for device in "cpu", "cuda":
+        check_late_receipts(rank, deep_ep.Buffer(dist.group.WORLD), device)
+
+
+@on_two
+def test_ranks_on_different_hosts(rank, world):
+    with patch("rushlight.deep_ep._meetings.network_identity", lambda: f"host {rank}"):
+        buffer = check_both_modes(rank, [8, 5], width=48)
+        check_late_receipts(rank, buffer, "cpu", is_shared=False)
+
+
+@on_two
+def test_a_silent_rank_fails_the_hook_and_the_results(rank, world):
+    buffer = deep_ep.Buffer(dist.new_group(timeout=timedelta(seconds=1)))
+    x, ids, _ = Tokens(rank, [2, 2], width=48).inputs
+    if rank == 0:
+        got, _, _, _, hook = buffer.low_latency_dispatch(
+            x, ids, MOST, EXPERTS, use_fp8=False, return_recv_hook=True
+        )
+        with raises(RuntimeError, match="timed out"):
+            hook()
+        with raises(RuntimeError, match="failed"):
+            got.sum()
+    dist.barrier()
+    with raises(RuntimeError, match="closed"):
+        for _ in range(2):  # Rank 1's first call may still find the rows that were sent to it.
+            buffer.low_latency_dispatch(x, ids, MOST, EXPERTS, use_fp8=False)
+
+
+def test_a_killed_rank_makes_the_other_raise(tmp_path):
+    (program := tmp_path / "program.py").write_text(
+        "import os, signal, rushlight as torch\n"
+        "from rushlight import deep_ep, distributed as dist\n"
+        "signal.signal(signal.SIGTERM, signal.SIG_IGN)\n"
+        "dist.init_process_group('gloo')\n"
+        "buffer = deep_ep.Buffer(dist.group.WORLD)\n"
+        "dist.get_rank() and os.kill(os.getpid(), signal.SIGKILL)\n"
+        "try: buffer.low_latency_dispatch(torch.ones(1, 128), torch.tensor([[0]]), 1, 2)\n"
+        "except RuntimeError as error: print(error)\n"
+    )
+    command = [*TORCHRUN, "--nproc-per-node=2", program]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert "rank 1 has ended" in done.stdout, done.stderr
 
 
 @on_two
@@ -162,6 +300,8 @@ def test_bad_input_raises_and_the_buffer_goes_on(rank, world):
         (RuntimeError, lambda: buffer.low_latency_dispatch(x, ids, MOST, EXPERTS)),
         (RuntimeError, lambda: buffer.low_latency_dispatch(x, ids, 6, EXPERTS, use_fp8=False)),
         (RuntimeError, lambda: buffer.low_latency_dispatch(x, ids * 0, 8, EXPERTS, use_fp8=False)),
+        (RuntimeError, lambda: buffer.low_latency_dispatch(x, ids, 8, 6 + 2 * rank, use_fp8=False)),
+        (RuntimeError, lambda: buffer.combine(*second[::4]) if rank else t.dispatch(buffer)),
         (NotImplementedError, buffer.get_comm_stream),
     ]:
         with raises(error):
