@@ -69,6 +69,13 @@ class Overwrite final : public Node {
   Placement place_;
 };
 
+/// Where gradients end, since the history that they would follow is gone.
+class DeadEnd final : public Node {
+ public:
+  std::string name() const override { return "DetachBackward0"; }
+  Tensors apply(const Gradients&) override { return {}; }
+};
+
 History* find_history(const TensorImpl& impl) { return static_cast<History*>(impl.autograd.get()); }
 
 History& history(const Tensor& tensor) {
@@ -90,8 +97,14 @@ void start_receiving(const Tensor& tensor) {
 /// Gives a view the history of its base, if that has changed since the view was made.
 void refresh_view(const Tensor& view) {
   const Tensor base = view.base();
-  if (!base.requires_grad()) return;
   const History& own = history(view);
+  if (!base.requires_grad()) {
+    // Detaching the base is one change. After any other, the view's own history is out of date.
+    if (own.edge.node && base_epoch(view) > own.base_epoch + 1) {
+      set_history(view, make_ref<DeadEnd>()->add_output(view));
+    }
+    return;
+  }
   if (own.edge.node && own.base_epoch == base_epoch(view)) return;
   const GradMode recording(true);
   set_history(view, gradient_edge(Placement(view).view_of(base)));

@@ -69,13 +69,16 @@ Results Operator::call(List<Box> arguments) const { return dispatch(arguments, f
 void Operator::call_in_place(List<Box> arguments) const { dispatch(arguments, true); }
 
 void Operator::call_into(List<Box> arguments, TensorList outs) const {
-  if (((active_layers(arguments) | active_layers({Box(outs)})) & bit(Layer::Autograd)) != 0) {
+  const auto refuse_history = [&](TensorList tensors) {
+    if ((active_layers({Box(tensors)}) & bit(Layer::Autograd)) == 0) return;
     fail("{}: out= does not support automatic differentiation, but an argument requires grad",
          name());
-  }
+  };
+  refuse_history(outs);
   std::optional<Destination> destination;
   if (outs.size() == 1 && can_be_offered(arguments, outs[0])) destination.emplace(name(), outs[0]);
   Tensors results = call(arguments).tensors;
+  refuse_history(results);  // That of a comparison, say, has none.
   if (destination && results.size() == 1) {
     if (results[0].is(outs[0])) return;
     // The op may have made its result from a view of what it was offered.

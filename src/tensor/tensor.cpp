@@ -1,10 +1,10 @@
 #include "rushlight/tensor/tensor.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "rushlight/runtime/watch.h"
 #include "rushlight/tensor/conjugation.h"
+#include "rushlight/tensor/stride_order.h"
 
 namespace rushlight {
 namespace {
@@ -57,25 +57,6 @@ Ref<TensorImpl> new_impl(DType dtype, Device device, IntList sizes, IntList stri
   impl->device = device;
   set_geometry(*impl, sizes, strides, offset);
   return impl;
-}
-
-/// Dimensions from the largest stride to the smallest. Broadcast ones stay where they are.
-Shape dims_by_stride(IntList sizes, IntList strides) {
-  Shape order(sizes.size());
-  std::iota(order.begin(), order.end(), 0);
-  for (size_t i = 1; i < order.size(); ++i) {
-    size_t at = i;
-    for (size_t j = i; j-- > 0 && strides[order[at]] != 0;) {
-      const int64_t outer = order[j];
-      const int64_t inner = order[at];
-      if (strides[outer] == 0) continue;
-      if (strides[outer] > strides[inner]) break;
-      if (strides[outer] == strides[inner] && sizes[outer] >= sizes[inner]) continue;
-      std::swap(order[j], order[at]);
-      at = j;
-    }
-  }
-  return order;
 }
 
 Shape strides_in_order(IntList sizes, IntList order) {
@@ -198,7 +179,8 @@ void Tensor::begin_write(std::string_view op) const {
   }
   if (storage()->is_read_only()) fail("{}: the tensor's memory is read-only; clone it first", op);
   for (int64_t i = 0; !is_contiguous() && i < dim(); ++i) {
-    if (strides()[i] == 0 && sizes()[i] > 1) {
+    // Writing one value everywhere has the same result in any order.
+    if (strides()[i] == 0 && sizes()[i] > 1 && op != "fill" && op != "zero") {
       fail(
           "{}: several elements of the tensor to write (shape {}, strides {}) share one memory "
           "location; clone it first",
@@ -280,7 +262,7 @@ Shape strides_for(IntList sizes, MemoryFormat format) {
 }
 
 Shape dense_strides_like(IntList sizes, IntList strides) {
-  return strides_in_order(sizes, dims_by_stride(sizes, strides));
+  return dense_strides_like_all(sizes, {strides});
 }
 
 bool may_overlap(const Tensor& a, const Tensor& b) {

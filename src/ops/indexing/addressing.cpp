@@ -391,6 +391,12 @@ void check_devices(std::string_view op, const Tensor& table, const Addressing& a
   }
 }
 
+Tensor copy_with_strides(const Tensor& tensor) {
+  const int64_t span = tensor.impl()->extent / size_of(tensor.dtype()) - tensor.offset();
+  const Tensor copy = handles::clone(tensor.view_as_strided({span}, {1}, tensor.offset()));
+  return copy.view_as_strided(tensor.sizes(), tensor.strides(), 0);
+}
+
 /// PyTorch refuses the overlaps that are plain to see.
 void check_apart(std::string_view op, const Tensor& table, const Tensor& input) {
   if (may_overlap(table, input) && table.is_dense() && input.is_dense()) {
@@ -441,7 +447,15 @@ void write_at(std::string_view op, const Tensor& table, const Addressing& addres
   check_devices(op, table, addressing);
   if (checked_product(addressing.sizes) == 0 || table.device().is_meta()) return;
   common_device(op, {table, values});
-  for (const Addressing::Index& index : addressing.indices) check_apart(op, table, index.values);
+  for (size_t i = 0; i < addressing.indices.size(); ++i) {
+    const Tensor& index = addressing.indices[i].values;
+    if (!may_overlap(table, index)) continue;
+    check_apart(op, table, index);
+    // The writes would change indices that have been checked, but not yet used.
+    Addressing apart = addressing;
+    apart.indices[i].values = copy_with_strides(index);
+    return write_at(op, table, apart, values, update);
+  }
   check_apart(op, table, values);
   const Tensor source = may_overlap(table, values) ? handles::clone(values) : values;
   if (table.device().is_cpu() && !addressing.indices.empty()) {

@@ -2,6 +2,7 @@
 
 // The skeleton of every op that reads or writes a tensor at places that other tensors name.
 
+#include "rushlight/tensor/handles.h"
 #include "rushlight/tensor/tensor.h"
 
 namespace rushlight::ops {
@@ -44,5 +45,14 @@ Tensor read_at(std::string_view op, const Tensor& table, const Addressing& addre
 /// the writes to one element happen in row-major order, and a bad index changes nothing.
 void write_at(std::string_view op, const Tensor& table, const Addressing& addressing,
               const Tensor& values, Update update);
+
+/// The functional form of an op that writes in place, where the result is to be contiguous.
+template <const auto& kOp, class... Rest>
+Tensor on_contiguous_copy(const Tensor& self, Rest... rest) {
+  Tensor copy = Tensor::empty(self.sizes(), self.dtype(), self.device());
+  handles::copy_(copy, self);
+  kOp.in_place(copy, rest...);
+  return copy;
+}
 
 }  // namespace rushlight::ops

@@ -131,9 +131,9 @@ bool fill_through_mask(const Tensor& self, TensorList indices, const Tensor& val
 
 void put_values(const Tensor& self, TensorList indices, const Tensor& values, bool accumulate) {
   check_indices(self, indices);
-  check_same_dtype("index_put", self, values);
   if (!accumulate && fill_through_mask(self, indices, values)) return;
   const Addressing addressing = address(self, indices);
+  check_same_dtype("index_put", self, values);
   if (!broadcasts_to(values.sizes(), addressing.sizes)) {
     fail(
         "shape mismatch: value tensor of shape {} cannot be broadcast to indexing result of shape "

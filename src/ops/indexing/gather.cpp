@@ -153,7 +153,8 @@ void derive_scatter(Recorder& r, const Tensor& self, int64_t dim, const Tensor& 
 /// `update` is an Update.
 const Op<Tensor(const Tensor&, int64_t, const Tensor&, const Tensor&, int64_t)> kScatterUpdate{
     "_scatter_update(Tensor self, int dim, Tensor index, Tensor src, int update) -> Tensor",
-    {.in_place =
+    {.kernel = on_contiguous_copy<kScatterUpdate>,
+     .in_place =
          [](const Tensor& self, int64_t dim, const Tensor& index, const Tensor& src,
             int64_t update) {
            if (update < 0 || update > static_cast<int64_t>(Update::Max))
@@ -239,7 +240,8 @@ const Op<Tensor(const Tensor&, int64_t, const Tensor&, bool)> gather{
 
 const Op<Tensor(const Tensor&, int64_t, const Tensor&, const Tensor&, OptionalText)> scatter{
     "scatter.src(Tensor self, int dim, Tensor index, Tensor src, *, str? reduce=None) -> Tensor",
-    {.in_place =
+    {.kernel = on_contiguous_copy<scatter>,
+     .in_place =
          [](const Tensor& self, int64_t dim, const Tensor& index, const Tensor& src,
             OptionalText reduce) { scatter_into(self, dim, index, src, legacy_update(reduce)); },
      .derivative =
@@ -252,7 +254,8 @@ const Op<Tensor(const Tensor&, int64_t, const Tensor&, const Tensor&, OptionalTe
 const Op<Tensor(const Tensor&, int64_t, const Tensor&, Scalar, OptionalText)> scatter_value{
     "scatter.value(Tensor self, int dim, Tensor index, Scalar value, *, str? reduce=None) -> "
     "Tensor",
-    {.in_place =
+    {.kernel = on_contiguous_copy<scatter_value>,
+     .in_place =
          [](const Tensor& self, int64_t dim, const Tensor& index, Scalar value,
             OptionalText reduce) {
            scatter_into(self, dim, index, expand(full({}, value, self.options()), index.sizes()),
@@ -272,7 +275,8 @@ const Op<Tensor(const Tensor&, int64_t, const Tensor&, Scalar, OptionalText)> sc
 
 const Op<Tensor(const Tensor&, int64_t, const Tensor&, const Tensor&)> scatter_add{
     "scatter_add(Tensor self, int dim, Tensor index, Tensor src) -> Tensor",
-    {.in_place = [](const Tensor& self, int64_t dim, const Tensor& index,
+    {.kernel = on_contiguous_copy<scatter_add>,
+     .in_place = [](const Tensor& self, int64_t dim, const Tensor& index,
                     const Tensor& src) { scatter_into(self, dim, index, src, Update::Add); },
      .derivative = [](Recorder& r, const Tensor& self, int64_t dim, const Tensor& index,
                       const Tensor& src) { derive_linear(r, self, dim, index, src, true); },

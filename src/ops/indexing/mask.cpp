@@ -148,7 +148,7 @@ Tensor scatter_through_mask(const Tensor& self, const Tensor& mask, const Tensor
     return view(index_put(spread_flat(self, sizes), {places}, reshape(source, {0})), sizes);
   }
   const Tensor places = kSourcePlace(cumsum(flat, 0), source.numel());
-  return where(mask, view(gather(reshape(source, {-1}), 0, places), sizes), self);
+  return contiguous(where(mask, view(gather(reshape(source, {-1}), 0, places), sizes), self));
 }
 
 }  // namespace

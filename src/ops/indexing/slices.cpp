@@ -156,7 +156,8 @@ const Op<Tensor(const Tensor&, int64_t, const Tensor&)> index_select{
 
 const Op<Tensor(const Tensor&, int64_t, const Tensor&, const Tensor&, Scalar)> index_add{
     "index_add(Tensor self, int dim, Tensor index, Tensor source, *, Scalar alpha=1) -> Tensor",
-    {.in_place = add_slices,
+    {.kernel = on_contiguous_copy<index_add>,
+     .in_place = add_slices,
      .derivative =
          [](Recorder& r, const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source,
             Scalar alpha) {
@@ -171,7 +172,8 @@ const Op<Tensor(const Tensor&, int64_t, const Tensor&, const Tensor&, Scalar)> i
 
 const Op<Tensor(const Tensor&, int64_t, const Tensor&, const Tensor&)> index_copy{
     "index_copy(Tensor self, int dim, Tensor index, Tensor source) -> Tensor",
-    {.in_place =
+    {.kernel = on_contiguous_copy<index_copy>,
+     .in_place =
          [](const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source) {
            dim = wrap_dim(dim, self.dim());
            check_source<IndexError>("index_copy", self, dim, index, source);

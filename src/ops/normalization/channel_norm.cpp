@@ -7,6 +7,7 @@
 #include "rushlight/ops/pointwise/unary.h"
 #include "rushlight/ops/reduction/reduce.h"
 #include "rushlight/ops/reduction/statistics.h"
+#include "rushlight/ops/shape/shape.h"
 #include "rushlight/ops/view/view.h"
 
 namespace rushlight::ops {
@@ -84,8 +85,8 @@ Tensor normalize_batch(const Tensor& input, const Tensor& weight, const Tensor& 
   }
   Tensor scale = along_channels(rsqrt(variance + eps), input);
   if (weight.defined()) scale = scale * along_channels(weight, input);
-  return to_dtype(kRescale(input, centre, scale, or_else(along_channels(bias, input), 0)),
-                  input.dtype());
+  const Tensor result = kRescale(input, centre, scale, or_else(along_channels(bias, input), 0));
+  return contiguous(to_dtype(result, input.dtype()), suggested_format(input));
 }
 
 Tensor normalize_groups(const Tensor& input, int64_t groups, const Tensor& weight,

@@ -7,6 +7,7 @@
 #include "rushlight/ops/pointwise/differentiate.h"
 #include "rushlight/tensor/destination.h"
 #include "rushlight/tensor/promotion.h"
+#include "rushlight/tensor/stride_order.h"
 
 namespace rushlight::ops {
 namespace {
@@ -103,14 +104,28 @@ struct Pointwise::Plan {
     operands.add(tensor);
   }
 
-  /// The result is laid out like the first operand that has its shape.
+  /// The result is laid out like the operands, of which the first counts most.
   Tensor new_result() const {
     for (const Tensor* tensor : operands.tensors) {
-      if (tensor->sizes() != sizes.list()) continue;
-      if (tensor->is_contiguous()) break;
-      return Tensor::empty(sizes, dense_strides_like(sizes, tensor->strides()), result, device);
+      if (!tensor->is_contiguous()) return Tensor::empty(sizes, operands_order(), result, device);
+      if (tensor->sizes() == sizes.list()) break;
     }
     return Tensor::empty(sizes, result, device);
+  }
+
+  Shape operands_order() const {
+    SmallVector<Shape, 3> spread;
+    for (const Tensor* tensor : operands.tensors) {
+      Shape strides(sizes.size() - tensor->dim());
+      for (int64_t dim = 0; dim < tensor->dim(); ++dim) {
+        const bool is_broadcast = tensor->sizes()[dim] != sizes[strides.size()];
+        strides.push_back(is_broadcast ? 0 : tensor->strides()[dim]);
+      }
+      spread.push_back(std::move(strides));
+    }
+    SmallVector<IntList, 3> guides;
+    for (const Shape& strides : spread) guides.push_back(strides);
+    return dense_strides_like_all(sizes, guides);
   }
 
   Shape sizes;

@@ -36,10 +36,10 @@ DType accumulated_dtype(const Tensor& self, OptionalDType dtype) {
 
 Tensor accumulate(const Reducer& reducer, const Tensor& self, IntList dim, bool keepdim,
                   DType dtype) {
-  // Elements are rounded to the result's type first. Only a narrow float, or dropping an imaginary
-  // part, needs a pass for that.
+  // Elements are rounded to the result's type first. Only a narrow float, or a lower category of
+  // number, needs a pass for that.
   const bool converts =
-      is_narrow_float(real_type(dtype)) || (is_complex(self.dtype()) && !is_complex(dtype));
+      is_narrow_float(real_type(dtype)) || category(dtype) < category(self.dtype());
   const Tensor input = converts ? to_dtype(self, dtype) : self;
   return reduce(reducer, input, {{dim, self.dim()}, keepdim, compute_type(dtype), {dtype}})[0];
 }

@@ -73,8 +73,7 @@ template <const Scanner& kScanner>
 Tensor accumulate(const Tensor& self, int64_t dim, OptionalDType dtype) {
   const DType result =
       dtype.value_or(category(self.dtype()) < Category::Float ? DType::Int64 : self.dtype());
-  const Tensor input =
-      is_complex(self.dtype()) && !is_complex(result) ? to_dtype(self, result) : self;
+  const Tensor input = category(result) < category(self.dtype()) ? to_dtype(self, result) : self;
   return scan(kScanner, {input}, dim, result, accumulator_for(result, self.device()))[0];
 }
 
