@@ -233,6 +233,9 @@ Tensor import_view(const View& view, Ref<Shared> owner, uint64_t flags) {
   Shape strides = checked_strides(view, shape);
   if (is_packed(dtype) && (flags & kPadded) != 0) {
     if (view.type.lanes != 1) fail<BufferError>("padded numbers must have one lane");
+    if (shape.empty() || shape.back() % 8 * view.type.bits % 8 != 0) {
+      fail<BufferError>("the rows of shape {} do not pack into whole bytes of {}", shape, dtype);
+    }
     dtype = DType::UInt8;
   } else if (const int bits = view.type.bits * view.type.lanes; is_packed(dtype) && bits != 8) {
     change_unit(shape, strides, bits, 8);

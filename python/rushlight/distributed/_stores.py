@@ -159,10 +159,14 @@ class _Log:
                 file.seek(self._end)
                 try:
                     while True:
-                        self._table.apply(decode(file.read))
+                        if (logged := decode(file.read))[0] in (b"get", b"wait"):
+                            raise ValueError("it holds a request that would wait")
+                        self._table.apply(logged)
                         self._end = file.tell()
                 except EOFError:
                     file.seek(self._end)  # A writer that was killed may have left half a frame.
+                except ValueError as error:
+                    raise DistStoreError(f"the store {self.path} is damaged: {error}") from error
 
                 frame, writes = encode(request), self._table.writes
                 head, self._head = self._head, b""  # If this is cut short, the file is read anew.

@@ -7,6 +7,7 @@ significant first. Nothing in one is ever unpickled or evaluated.
 
 from __future__ import annotations
 
+import re
 import threading
 from collections.abc import Callable, Sequence
 
@@ -49,6 +50,15 @@ def decode(read: Callable[[int], bytes]) -> list[bytes]:
             raise ValueError("a field does not fit its frame")
         fields.append(bytes(body[start:end]))
     return fields
+
+
+def answers(request: Sequence[bytes], reply: Sequence[bytes]) -> bool:
+    """Whether `reply` has the form that a table gives to `request`."""
+    if request[0] == b"add":
+        return len(reply) == 1 and re.fullmatch(rb"-?\d{1,4300}", reply[0]) is not None
+    if request[0] == b"get":
+        return len(reply) in (0, len(request) - 1)
+    return request[0] != b"compare_set" or len(reply) == 1
 
 
 class Table:

@@ -13,7 +13,7 @@ from datetime import timedelta
 
 from rushlight.distributed._errors import DistNetworkError, DistStoreError
 from rushlight.distributed._stores import DEFAULT_TIMEOUT, Store, seconds_of
-from rushlight.distributed._table import MAX_FRAME_BYTES, Table, decode, encode
+from rushlight.distributed._table import MAX_FRAME_BYTES, Table, answers, decode, encode
 
 _GREETING = b"rushlight store 1\n"
 _GREETING_SECONDS = 10
@@ -200,6 +200,8 @@ class TCPStore(Store):
             connection.socket.settimeout(limit)
             connection.socket.sendall(frame)
             outcome, *reply = decode(connection.incoming.read)
+            if outcome == b"ok" and not answers(request, reply):
+                raise ValueError("its reply does not fit the request")
         except (OSError, EOFError, ValueError) as error:
             raise DistNetworkError(
                 f"lost the connection to the store at {self.host}:{self.port}: {error}"

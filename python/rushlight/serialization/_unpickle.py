@@ -14,7 +14,15 @@ from rushlight.serialization._format import renamed
 from rushlight.serialization._limits import Limited
 
 # What instructions raise when they are given the wrong operands.
-_SYMPTOMS = (AttributeError, EOFError, LookupError, TypeError, ValueError, struct.error)
+_SYMPTOMS = (
+    AttributeError,
+    EOFError,
+    LookupError,
+    OverflowError,
+    TypeError,
+    ValueError,
+    struct.error,
+)
 
 
 class _Instructions(dict[int, Any]):

@@ -7,6 +7,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cache, cached_property
 from types import FunctionType
 from typing import Any
@@ -256,13 +257,13 @@ class Autotuner(KernelInterface[Any]):
         threads = _C.get_num_threads() if device.type == "cpu" else chip["processors"]
         where = chip["name"], chip["architecture"], threads
         name = repr((self._kernel.cache_key, where, tuning_key, list(map(str, configs))))
-        if (note := _C.saved_note(name)) is not None:
-            best, *times = note.split()
-            self.cache[tuning_key] = configs[int(best)]
+        with suppress(ValueError, IndexError):  # A note that is absent or makes no sense is a miss.
+            best, *times = (_C.saved_note(name) or "").split()
             self.configs_timings = {
                 config: list(map(float, text.split(",")))
                 for config, text in zip(configs, times, strict=True)
             }
+            self.cache[tuning_key] = configs[int(best)]
             return True
         bench_fn()
         times = [",".join(map(str, _as_list(self.configs_timings[each]))) for each in configs]
