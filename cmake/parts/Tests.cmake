@@ -26,3 +26,7 @@ foreach(folder ${test_folders})
     add_test(NAME ${name} COMMAND ${name}_test --gtest_brief=1)
   endif()
 endforeach()
+
+file(GLOB fuzz_sources CONFIGURE_DEPENDS tests/fuzz/*.cpp)
+add_executable(compiler_fuzz ${fuzz_sources})
+target_link_libraries(compiler_fuzz PRIVATE test_helpers test_support)

@@ -2,15 +2,15 @@
 
 import ctypes
 import gc
-import math
 import threading
 import weakref
-from ctypes import POINTER, byref, c_char_p, c_int, c_int32, c_int64, c_void_p, py_object
+from ctypes import POINTER, byref, c_char_p, c_int, c_void_p, py_object
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch as pytorch
+from capsules import NAME, Managed, handmade, numbers, open_capsule
 
 import rushlight as torch
 from rushlight.utils.packing import pack, unpack
@@ -23,17 +23,6 @@ SMALL_FLOATS = {
     "float6_e2m3fn_packed": (15, 2, 3, 1), "float6_e3m2fn_packed": (16, 3, 2, 3),
     "float4_e2m1fn_x2": (17, 2, 1, 1),
 }  # fmt: skip
-Deleter = ctypes.CFUNCTYPE(None, c_void_p)
-
-
-class Managed(ctypes.Structure):
-    _fields_ = (
-        ("major", ctypes.c_uint32), ("minor", ctypes.c_uint32), ("context", c_void_p),
-        ("deleter", Deleter), ("flags", ctypes.c_uint64), ("data", c_void_p),
-        ("device_type", c_int32), ("device_id", c_int32), ("rank", c_int32),
-        ("code", ctypes.c_uint8), ("bits", ctypes.c_uint8), ("lanes", ctypes.c_uint16),
-        ("shape", POINTER(c_int64)), ("strides", POINTER(c_int64)), ("offset", ctypes.c_uint64),
-    )  # fmt: skip
 
 
 class Table(ctypes.Structure):
@@ -45,34 +34,6 @@ class Table(ctypes.Structure):
         ("view", ctypes.PYFUNCTYPE(c_int, py_object, c_void_p)),
         ("stream", ctypes.PYFUNCTYPE(c_int, c_int, c_int, c_void_p)),
     )  # fmt: skip
-
-
-def python_function(name, *types):
-    return ctypes.PYFUNCTYPE(*types)((name, ctypes.pythonapi))
-
-
-make_capsule = python_function("PyCapsule_New", py_object, c_void_p, c_char_p, c_void_p)
-open_capsule = python_function("PyCapsule_GetPointer", c_void_p, py_object, c_char_p)
-NAME = b"dltensor_versioned"
-kept = []  # A deleter may be called at any time.
-
-
-def numbers(*values):
-    return (c_int64 * len(values))(*values)
-
-
-def handmade(array, sizes, **fields):
-    """A capsule of float32 unless `fields` say otherwise, and a list of its deleter's calls."""
-    calls = []
-    steps = [math.prod(sizes[i + 1 :]) % 2**62 for i in range(len(sizes))]
-    managed = Managed(
-        1, 3, None, Deleter(calls.append), 0, array.ctypes.data, 1, 0, len(sizes), 2, 32, 1,
-        numbers(*sizes), numbers(*steps),
-    )  # fmt: skip
-    for name, value in fields.items():
-        setattr(managed, name, value)
-    kept.append((managed, array))
-    return make_capsule(ctypes.addressof(managed), NAME, None), calls
 
 
 def exported(tensor, **options):

@@ -1,0 +1,1 @@
+"""Seeded fuzzers. docs/testing.md says how to run them."""

@@ -1,0 +1,228 @@
+"""Random programs of views, writes and gradients, step by step beside real PyTorch."""
+
+import re
+from contextlib import suppress
+
+import numpy as np
+import torch
+
+import rushlight
+from fuzz.op_differences import accepted
+from fuzz.op_steps import Steps
+from fuzz.op_world import World
+
+MOST_ELEMENTS = 5000
+ERRORS = (IndexError, TypeError, ValueError, OverflowError, AttributeError, RuntimeError)
+
+
+class Mismatch(Exception):
+    """Its arguments are the aspect that differs, and the details."""
+
+
+class Parted(Exception):
+    """The libraries differ in a way that is allowed, so the program cannot go on."""
+
+
+def values_of(tensor):
+    kind = complex if tensor.is_complex() else float if tensor.is_floating_point() else np.int64
+    return np.array(tensor.tolist(), kind)
+
+
+def addresses(tensor):
+    """Of each of its bytes."""
+    found = np.arange(tensor.element_size()) + tensor.data_ptr()
+    for size, stride in zip(tensor.shape, tensor.stride()):
+        found = np.add.outer(np.arange(size) * stride * tensor.element_size(), found)
+    return found.ravel()
+
+
+def repeats_elements(tensor):
+    return len(np.unique(every := addresses(tensor))) < len(every)
+
+
+def layout_of(tensor):
+    strides = [stride for size, stride in zip(tensor.shape, tensor.stride()) if size > 1]
+    return tensor.numel() and (strides, tensor.storage_offset())
+
+
+def sharing(tensors, name):
+    """The variables that are the same object, and those that have the same memory."""
+    memory = lambda tensor: tensor.numel() and tensor.untyped_storage().data_ptr()
+    tensor = tensors[name]
+    return (
+        [other for other, each in tensors.items() if each is tensor],
+        [other for other, each in tensors.items() if memory(each) == memory(tensor) != 0],
+    )
+
+
+def expect(aspect, ours, theirs):
+    if ours != theirs:
+        raise Mismatch(aspect, f"{ours}, but PyTorch has {theirs}")
+
+
+class Pair:
+    """One program in both libraries."""
+
+    def __init__(self, device):
+        self.ours, self.theirs = World(rushlight, device), World(torch)
+        self.done = []
+
+    def take(self, step):
+        """Says how the step went, unless it raises `Mismatch` or `Parted`."""
+        inputs = [self.theirs.variables[name] for name in step.operands]
+        before = [values_of(each) for each in inputs]
+        try:
+            return self._take(step, inputs, before)
+        except Mismatch as mismatch:
+            aspect, details = mismatch.args
+            if step.kind == "gradient":
+                before = [values_of(each) for each in self.theirs.tensors().values()]
+            if reason := accepted([*self.done, step], aspect, details, inputs, before):
+                raise Parted(reason) from None
+            raise
+        finally:
+            self.done.append(step)
+
+    def _take(self, step, inputs, before):
+        theirs, ours = self.theirs.run(step.line()), self.ours.run(step.line())
+        if ours is not None and "internal error" in str(ours):
+            raise Mismatch("bug", repr(ours))
+        result = self.theirs.variables.get(step.result)
+        if result is not None and (result.numel() > MOST_ELEMENTS or result.ndim > 6):
+            raise Parted("a tensor grew large")
+        if ours is not None and theirs is not None:
+            self._compare_errors(step, ours, theirs, before)
+            return "raise in both"
+        if ours is not None:
+            raise Mismatch("refusal", f"{ours!r}, but PyTorch does not raise")
+        is_uniform = re.search(r"\.(zero|fill)_\([^{]*$", step.code) and not inputs[0].requires_grad
+        if step.writes and repeats_elements(inputs[0]) and not is_uniform:
+            if "more than one element" in str(theirs) and step.kind != "assign":
+                raise Mismatch("leniency", repr(theirs))
+            raise Parted("a write to repeated elements has no defined result")
+        try:
+            if theirs is not None:
+                raise Mismatch("leniency", repr(theirs))
+            self._compare(step, self.theirs, before)
+        except Mismatch:
+            if self._matches_careful_run(step, inputs, before, theirs):
+                raise Parted("ours is PyTorch's result on copies of what was overwritten") from None
+            raise
+        return "agree"
+
+    def _compare_errors(self, step, ours, theirs, before):
+        kinds = [next((k for k in ERRORS if isinstance(e, k)), type(e)) for e in (ours, theirs)]
+        if kinds[0] != kinds[1]:
+            raise Mismatch("error", f"{ours!r}, but PyTorch raises {theirs!r}")
+        if step.writes:
+            target = step.operands[0]
+            pair = [values_of(world.variables[target]) for world in (self.ours, self.theirs)]
+            if self.ours.device == "cpu" and pair[0].tobytes() != before[0].tobytes():
+                raise Mismatch("loss", f"the target changed, though we raise {ours!r}")
+            if pair[0].tobytes() != pair[1].tobytes():
+                raise Parted("a failed write was partly done")
+
+    def _matches_careful_run(self, step, inputs, before, error):
+        """PyTorch refuses some writes that overlap an input, leaves the others undefined, and
+        refuses a gradient if a saved tensor has changed. We may give the right answer instead."""
+        overlaps = step.writes and any(
+            np.intersect1d(addresses(inputs[0]), addresses(each)).size or "memory" in str(error)
+            for each in inputs[1:]
+        )
+        if not overlaps and "modified by an inplace" not in str(error):
+            return False
+        careful = World(torch)
+        with torch.autograd.graph.saved_tensors_hooks(lambda x: x.detach().clone(), lambda x: x):
+            for earlier in self.done:
+                careful.run(earlier.line())
+            if (error := careful.run(step.line(copy_inputs=overlaps))) is not None:
+                raise Mismatch("leniency", repr(error))
+        self._compare(step, careful, before)
+        return True
+
+    def _compare(self, step, reference, before):
+        ours, theirs = self.ours.tensors(), reference.tensors()
+        shared = sharing(theirs, step.result)
+        changed = shared[1] + shared[0] if step.writes else [step.result, *step.operands]
+        if step.kind == "gradient":
+            changed = [step.result, *theirs]
+        for name in dict.fromkeys(changed):
+            expect("shape", tuple(ours[name].shape), tuple(theirs[name].shape))
+            expect("dtype", str(ours[name].dtype), str(theirs[name].dtype))
+            self._compare_values(name, ours[name], theirs[name], step, before)
+            if step.kind != "gradient" or name != step.result:
+                expect("requires_grad", ours[name].requires_grad, theirs[name].requires_grad)
+        mine, other = ours[step.result], theirs[step.result]
+        if mine.requires_grad != other.requires_grad:
+            raise Parted("a constant gradient has a graph in one library")
+        with suppress(RuntimeError):  # PyTorch's, for a part of a split that has been written.
+            expect("is_leaf", mine.is_leaf, other.is_leaf)
+        if step.kind == "gradient" and len(sharing(ours, step.result)[1]) < len(shared[1]):
+            raise Parted("PyTorch keeps a view of the seed as a grad")
+        expect("aliasing", sharing(ours, step.result), shared)
+        is_new = len(shared[1]) <= 1
+        if is_new and mine.is_contiguous() and layout_of(mine) != layout_of(other):
+            raise Parted("a new tensor is laid out more plainly in ours")
+        expect("layout" if is_new else "view", layout_of(mine), layout_of(other))
+
+    def _compare_values(self, name, ours, theirs, step, before):
+        mine, other = values_of(ours), values_of(theirs)
+        if mine.tobytes() == other.tobytes():
+            return
+        if other.dtype != np.int64 and self._is_close(mine, other, theirs, step, before):
+            # A later step could magnify a rounding error, or the sign of a zero.
+            if repeats_elements(theirs) or step.kind == "view":
+                raise Parted("rounding differs in shared elements")
+            ours.data.copy_(rushlight.tensor(other))
+            return
+        aspect = "integers" if other.dtype == np.int64 else "values"
+        raise Mismatch(aspect, f"{name} is {ours!r}, but PyTorch has {theirs!r}")
+
+    def _is_close(self, mine, other, result, step, before):
+        """To two thirds of the digits of the largest number involved."""
+        involved = [result, *(self.theirs.variables[each] for each in step.operands)]
+        if step.kind == "gradient":
+            involved = [result, *self.theirs.tensors().values(), *self.theirs.leaves]
+            before = [values_of(each) for each in involved]
+        floats = [x.dtype for x in involved if x.is_floating_point() or x.is_complex()]
+        scale = max(np.abs(x[np.isfinite(x)]).max(initial=1) for x in [other, *before])
+        error = max(torch.finfo(each).eps for each in floats) ** (2 / 3) * scale
+        return np.allclose(mine, other, rtol=0, atol=error, equal_nan=True)
+
+
+def shows(steps, device, aspect):
+    pair = Pair(device)
+    try:
+        for step in steps:
+            pair.take(step)
+    except Mismatch as mismatch:
+        return mismatch if step is steps[-1] and mismatch.args[0] == aspect else None
+    except (Parted, KeyError):
+        pass
+    return None
+
+
+def report(steps, device, mismatch):
+    """Leaves out the steps that the mismatch does not need."""
+    for step in steps[-2::-1]:
+        fewer = [each for each in steps if each is not step]
+        if again := shows(fewer, device, mismatch.args[0]):
+            steps, mismatch = fewer, again
+    lines = "".join(f"\n  {step.line()}" for step in steps)
+    return "in short, on {}:{}\n{}: {}".format(device, lines, *mismatch.args)
+
+
+def case(random, reach):
+    device = "cuda" if random.random() < 0.15 else "cpu"
+    pair = Pair(device)
+    steps = Steps(random, pair.theirs.variables)
+    reach(f"programs on {device}")
+    for left in reversed(range(random.randint(4, 20))):
+        step = steps.next(is_last=left == 0)
+        print(step.line())
+        try:
+            reach(f"steps that {pair.take(step)}: {step.kind}")
+        except Parted as reason:
+            return reach(f"programs cut short: {reason}")
+        except Mismatch as mismatch:
+            raise AssertionError(report(pair.done, device, mismatch)) from None

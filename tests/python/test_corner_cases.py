@@ -1,0 +1,128 @@
+"""Small cases of the faults that the fuzzers in tests/fuzz are good at finding."""
+
+import io
+import pickle
+import socket
+import threading
+import zipfile
+
+import numpy as np
+import pytest
+from capsules import handmade
+from side_by_side import like_pytorch, outcome
+
+import rushlight
+from rushlight import distributed
+from rushlight.distributed._table import encode
+
+GREETING = b"rushlight store 1\n"
+
+
+def grid(torch, *shape):
+    return torch.arange(np.prod(shape), dtype=torch.float32).view(shape)
+
+
+@like_pytorch
+def test_floats_wrap_when_they_are_summed_as_small_integers(torch):
+    x = torch.tensor([-1.0, 300, -200, 2])
+    for dtype in (torch.uint8, torch.int8):
+        yield x.sum(dtype=dtype), x.prod(dtype=dtype), x.cumsum(0, dtype=dtype)
+
+
+@like_pytorch
+def test_out_takes_a_result_without_a_history(torch):
+    x = grid(torch, 3).requires_grad_()
+    yield torch.lt(x, 1, out=torch.empty(3))
+    yield outcome(lambda: torch.neg(x, out=torch.empty(3)))
+
+
+@like_pytorch
+def test_an_expanded_tensor_can_be_filled(torch):
+    x = grid(torch, 3, 1)
+    yield x.expand(3, 4).fill_(2).clone(), x[1:].expand(2, 2).zero_(), x
+    yield outcome(lambda: x.expand(3, 4).add_(1))
+
+
+@like_pytorch
+def test_a_mask_takes_one_value_of_any_dtype(torch):
+    x = grid(torch, 4)
+    x[x > 1] = torch.tensor(7)
+    yield x
+
+
+@like_pytorch
+def test_strides_of_results(torch):
+    x, index = grid(torch, 3, 3).t(), torch.tensor([[0, 2, 1]])
+    cube = grid(torch, 2, 3, 4).permute(0, 2, 1)
+    for result in (
+        torch.where(grid(torch, 4, 3) > 0, cube, 0),
+        grid(torch, 4, 3) * cube,
+        grid(torch, 3).expand(3, 3) + x,
+        x.scatter(0, index, 1.0),
+        x.scatter_add(0, index, x),
+        x.scatter_reduce(0, index, x, "amax"),
+        x.index_add(0, index[0], x),
+        x.index_copy(0, index[0], x),
+        x.masked_scatter(x > 2, x),
+        torch.nn.functional.batch_norm(cube, torch.zeros(4), torch.ones(4)),
+    ):
+        yield result, result.stride()
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_indices_are_read_before_their_own_memory_is_written(device):
+    x = rushlight.arange(2, 4002, device=device) % 4000
+    x[x[::2]] = 2**40
+    assert x[::2].tolist() == [2**40] * 2000
+    assert x[1::2].tolist() == [*range(3, 4000, 2), 1]
+
+
+@like_pytorch
+def test_a_view_does_not_skip_a_write_to_a_base_that_is_then_detached(torch):
+    x = grid(torch, 3).requires_grad_()
+    base = x * 2
+    view = base[:]
+    base[0] = 5
+    base.detach_()
+    (view.sum() + x.sum()).backward()
+    yield x.grad
+
+
+def test_a_checkpoint_with_a_size_beyond_64_bits():
+    rushlight.save(rushlight.ones(7), sound := io.BytesIO())
+    with zipfile.ZipFile(sound) as source, zipfile.ZipFile(file := io.BytesIO(), "w") as target:
+        huge = pickle.dumps(-(2**70), 2)[2:-1]
+        for name in source.namelist():
+            target.writestr(name, source.read(name).replace(b"K\7\x85", huge + b"\x85"))
+    file.seek(0)
+    with pytest.raises(pickle.UnpicklingError, match="damaged"):
+        rushlight.load(file)
+
+
+def test_padded_numbers_that_do_not_fill_a_byte():
+    capsule, calls = handmade(np.uint8([1, 2, 3]), [3], code=17, bits=4, flags=4)
+    with pytest.raises(BufferError, match="whole bytes"):
+        rushlight.from_dlpack(capsule)
+    assert len(calls) == 1
+
+
+@pytest.mark.parametrize("reply", [[b"ok"], [b"ok", b"three"]])
+def test_a_reply_that_does_not_fit_its_request(reply):
+    def serve():
+        with listener.accept()[0] as peer:
+            peer.sendall(GREETING + encode(reply))
+            answered.wait(60)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        answered = threading.Event()
+        threading.Thread(target=serve, daemon=True).start()
+        with pytest.raises(distributed.DistNetworkError, match="does not fit"):
+            distributed.TCPStore(*listener.getsockname()).add("a", 1)
+        answered.set()
+
+
+@pytest.mark.parametrize("record", [encode([b"wait", b"1e9", b"a"]), encode([b"?"]), bytes(8)])
+def test_a_damaged_file_store(tmp_path, record):
+    (tmp_path / "store").write_bytes(GREETING + bytes(8) + record)
+    with pytest.raises(distributed.DistStoreError, match="damaged"):
+        distributed.FileStore(tmp_path / "store").set("a", "1")
