@@ -16,6 +16,7 @@ import time
 from collections.abc import Callable
 from fnmatch import fnmatch
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -34,9 +35,23 @@ def all_reduce(lib: Any, rank: int, size: int) -> Step:
     return step
 
 
-def data_parallel(lib: Any, rank: int, model: Callable[[Any], Any], shape: list[int]) -> Step:
+def replicated(lib: Any, model: Any) -> Any:
+    return lib.nn.parallel.DistributedDataParallel(model)
+
+
+def sharded(lib: Any, model: Any) -> Any:
+    dist = lib.distributed
+    mesh = dist.init_device_mesh(next(model.parameters()).device.type, (dist.get_world_size(),))
+    for module in [*(each for each in model if [*each.parameters()]), model]:
+        import_module(f"{dist.__name__}.fsdp").fully_shard(module, mesh=mesh)
+    return model
+
+
+def train(
+    lib: Any, rank: int, wrap: Callable[..., Any], model: Callable[[Any], Any], shape: list[int]
+) -> Step:
     lib.manual_seed(0)
-    wrapped = lib.nn.parallel.DistributedDataParallel(model(lib.nn))
+    wrapped = wrap(lib, model(lib.nn))
     optimizer = lib.optim.SGD(wrapped.parameters(), lr=1e-3, momentum=0.9)
     x = lib.tensor(np.random.default_rng(rank).normal(size=shape).astype("f4"))
 
@@ -44,7 +59,8 @@ def data_parallel(lib: Any, rank: int, model: Callable[[Any], Any], shape: list[
         optimizer.zero_grad()
         wrapped(x).square().mean().backward()
         optimizer.step()
-        return next(wrapped.parameters()).grad
+        gradient = next(wrapped.parameters()).grad
+        return gradient.to_local() if wrap is sharded else gradient
 
     return step
 
@@ -96,8 +112,11 @@ WORKLOADS: dict[str, tuple[Callable[[Any, int], Step], int]] = {
     "all_reduce 4 KB": (partial(all_reduce, size=4 << 10), 50),
     "all_reduce 1 MB": (partial(all_reduce, size=1 << 20), 10),
     "all_reduce 64 MB": (partial(all_reduce, size=64 << 20), 1),
-    "DDP step, perceptron": (partial(data_parallel, model=perceptron, shape=[64, 1024]), 1),
-    "DDP step, transformer": (partial(data_parallel, model=transformer, shape=[4, 64, 256]), 1),
+    **{
+        f"{name} step, {model.__name__}": (partial(train, wrap=wrap, model=model, shape=shape), 1)
+        for name, wrap in [("DDP", replicated), ("fully_shard", sharded)]
+        for model, shape in [(perceptron, [64, 1024]), (transformer, [4, 64, 256])]
+    },
     "dispatch+combine, 128 tokens": (partial(exchange_tokens, tokens=128), 10),
     "dispatch+combine, 1024 tokens": (partial(exchange_tokens, tokens=1024), 1),
 }
@@ -109,9 +128,7 @@ def bytes_in_training(is_sharded: bool) -> tuple[int, int]:
 
     before = rushlight._C.memory_statistics("cpu")["allocated"]
     model = perceptron(rushlight.nn)
-    mesh = rushlight.distributed.init_device_mesh("cpu", [rushlight.distributed.get_world_size()])
-    for module in [*model[::2], model] if is_sharded else []:
-        rushlight.distributed.fsdp.fully_shard(module, mesh=mesh)
+    model = sharded(rushlight, model) if is_sharded else model
     optimizer = rushlight.optim.Adam(model.parameters())
     rushlight._C.reset_peak_memory("cpu")
     for _ in range(2):

@@ -187,6 +187,26 @@ class DeviceMesh:
             known[name]._root = self._root
         return known[name]
 
+    @staticmethod
+    def _concatenate(meshes: Sequence[DeviceMesh]) -> DeviceMesh:
+        """One mesh with the dimensions of several slices of the same mesh, in that order."""
+        root = meshes[0]._root
+        if any(each._root != root or each.mesh_dim_names is None for each in meshes):
+            raise AssertionError(f"these must be named slices of one mesh: {[*meshes]}")
+        place_of, own = {rank: at for at, rank in root._rank_at.items()}, root._position()
+        ranks = []
+        for choice in product(*(each._ranks for each in meshes)):
+            moves = zip(own, *(place_of[rank] for rank in choice))
+            ranks.append(
+                root._rank_at.get(tuple(a + sum(b - a for b in to) for a, *to in moves), -1)
+            )
+        shape = [size for each in meshes for size in each.shape]
+        names = [name for each in meshes for name in each.mesh_dim_names or ()]
+        groups = [group for each in meshes for group in each.get_all_groups()]
+        made = root._over(root.device_type, shape, ranks, names, groups)
+        made._root = root
+        return made
+
     def _identity(self) -> tuple[Any, ...]:
         return self.device_type, self.shape, self._ranks, self.mesh_dim_names
 

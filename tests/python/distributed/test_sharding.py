@@ -26,9 +26,15 @@ from rushlight import nn
 from rushlight.distributed import checkpoint as dcp
 from rushlight.distributed.checkpoint import state_dict as states
 from rushlight.distributed.device_mesh import init_device_mesh
-from rushlight.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard
+from rushlight.distributed.fsdp import (
+    CPUOffloadPolicy,
+    FSDPModule,
+    MixedPrecisionPolicy,
+    fully_shard,
+)
 from rushlight.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 from rushlight.distributed.tensor import parallel as tp
+from rushlight.distributed.tensor.placement_types import _StridedShard
 from rushlight.nn import functional as F
 from rushlight.utils.checkpoint import checkpoint
 
@@ -234,22 +240,25 @@ def test_fully_shard(rank, world):
 
 
 @on_four
-def test_fully_shard_holds_one_layer_at_a_time(rank, world):
+def test_fully_shard_holds_one_layer_and_the_next(rank, world):
     model, wholes, held = sharded(network(), init_device_mesh("cpu", (4,))), {}, []
 
     def look(*_):
         held.append([i for i, each in wholes.items() if each.untyped_storage().nbytes()])
 
     def watch(i, module, inputs):
-        wholes[i] = module.weight
-        module.weight.register_hook(look)
+        if i not in wholes:
+            wholes[i] = module.weight
+            module.weight.register_hook(look)
         look()
 
     for i in 0, 2:
         model[i].register_forward_pre_hook(functools.partial(watch, i))
     loss(model, 0).backward()
     look()
-    assert held == [[0], [2], [2], [0], []]
+    loss(model, 1).backward()
+    # The backward pass prefetches, and so does a forward pass that knows the order.
+    assert held == [[0], [2], [0, 2], [0], [], [0, 2], [2], [0, 2], [0]]
     assert model[0].weight.grad.to_local().shape == ([3, 3, 3, 1][rank], 6)
 
 
@@ -290,6 +299,141 @@ def test_fully_shard_with_accumulation_checkpoints_and_unused_parameters(rank, w
     for other in range(world):
         (loss(reference.branches[other % 2], 0, other, world) / world).backward()
     same_gradients(model, reference)
+
+
+@on_four
+def test_strided_shards(rank, world):
+    mesh, whole = init_device_mesh("cpu", (2, 2)), numbers(7, 3)
+    strided = _StridedShard(0, split_factor=2), Shard(0)
+    own = whole.chunk(2)[rank % 2].chunk(2)[rank // 2]
+    for layout in itertools.product(PLACEMENTS, repeat=2):
+        x = spread(whole, mesh, layout).redistribute(mesh, strided)
+        close(x.to_local(), own, 1e-6)
+        close(x.redistribute(mesh, layout), whole, 1e-6)
+    for op, *shapes in OPS:
+        wholes = [(numbers(*shape, seed=i) / 4).requires_grad_() for i, shape in enumerate(shapes)]
+        op(*wholes).sum().backward()
+        for layouts in (
+            (strided, strided),
+            ([Shard(0), Shard(1)], strided),
+            (strided, PLACEMENTS[2:]),
+        ):
+            given = [
+                distribute_tensor(x.detach(), mesh, p).requires_grad_()
+                for x, p in zip(wholes, layouts)
+            ]
+            close(result := op(*given), op(*wholes), 1e-5)
+            result.sum().full_tensor().backward()
+            for actual, expected in zip(given, wholes):
+                close(actual.grad, expected.grad, 1e-4)
+    assert (torch.zeros_like(x) + x * 2).placements == strided
+    with raises(NotImplementedError, match="strided"):
+        x.redistribute(mesh, [_StridedShard(0, split_factor=3), Shard(0)])
+
+
+@on_four
+def test_fully_shard_over_tensor_parallelism(rank, world):
+    def wide(seed=0):
+        model = network(seed)
+        model[0], model[2] = nn.Linear(6, 12), nn.Linear(12, 7)
+        return model
+
+    def both(model, mesh, names):
+        plan = {"0": tp.ColwiseParallel(), "2": tp.RowwiseParallel()}
+        return sharded(tp.parallelize_module(model, mesh["tp"], plan), mesh[names])
+
+    mesh, reference = init_device_mesh("cpu", (2, 2), mesh_dim_names=("dp", "tp")), wide()
+    model = both(wide(), mesh, "dp")
+    assert model[0].weight.placements == (_StridedShard(0, split_factor=2), Shard(0))
+    assert model[2].weight.placements == (Shard(0), Shard(1)) and model[2].bias.device_mesh == mesh
+    close(model[0].weight.to_local(), reference[0].weight.chunk(4)[[0, 2, 1, 3][rank]])
+    train(model, rank // 2, 2, range(2), optimizer := adam(model))
+    dcp.save(dict(zip("mo", states.get_state_dict(model, optimizer))), checkpoint_id="saved")
+    train(reference, steps=range(4), optimizer=adam(reference))
+
+    # Tensor parallelism comes first in this mesh, and the data-parallel ranks are replicas.
+    mesh = init_device_mesh("cpu", (2, 2, 1), mesh_dim_names=("tp", "replicas", "dp"))
+    model = both(wide(1), mesh, ("replicas", "dp"))
+    state = dict(zip("mo", states.get_state_dict(model, optimizer := adam(model))))
+    dcp.load(state, checkpoint_id="saved")
+    states.set_state_dict(
+        model, optimizer, model_state_dict=state["m"], optim_state_dict=state["o"]
+    )
+    same_parameters(train(model, rank % 2, 2, range(2, 4), optimizer), reference, 1e-4)
+    with raises(AssertionError, match="slices of one mesh"):
+        split = tp.parallelize_module(nn.Linear(2, 2), mesh["tp"], tp.ColwiseParallel())
+        fully_shard(split, mesh=init_device_mesh("cpu", (4,)))
+
+
+@on_four
+def test_a_prefetch_never_gives_stale_parameters(rank, world):
+    class Fickle(nn.Sequential):
+        def forward(self, x, change=None, skips=False):
+            x = self[1](self[0](x))
+            if change:
+                change(self[2].weight)
+            return x[:, :3] if skips else self[4](self[3](self[2](x)))
+
+    def doubled(weight):
+        with torch.no_grad():
+            weight.mul_(2)
+
+    def failing(_):
+        raise KeyError
+
+    model = sharded(Fickle(*network()), init_device_mesh("cpu", (4,)))
+    reference, halved = Fickle(*network()), lambda weight: weight.data[:, :5].div_(2)
+    for options in {}, {"change": doubled}, {"change": halved}, {"skips": True}, {}:
+        for each, part in (model, (rank, world)), (reference, ()):
+            each.zero_grad()
+            loss(functools.partial(each, **options), 0, *part).backward()
+        same_gradients(model, reference)
+        for each in model, reference:
+            torch.optim.SGD(each.parameters(), 0.1).step()
+
+    # A pass that raises leaves a gather or a reduction under way.
+    with raises(KeyError):
+        model(batch(0)[0], failing)
+    (x := batch(0)[0].requires_grad_()).register_hook(failing)
+    with raises(KeyError):
+        model(x).sum().backward()
+    for each, part in (model, (rank, world)), (reference, ()):
+        each.zero_grad()
+        loss(each, 1, *part).backward()
+    same_gradients(model, reference)
+
+
+@on_four
+def test_the_switches_of_fully_shard(rank, world):
+    model, reference = sharded(network(), init_device_mesh("cpu", (2, 2))), network()
+    model.set_modules_to_forward_prefetch([model[0], model[2]])
+    model[2].set_modules_to_backward_prefetch([model[0]])
+    model[0].set_unshard_in_backward(False)
+    seen, handle = [], model.unshard(async_op=True)
+    model[2].bias.register_post_accumulate_grad_hook(lambda own: seen.append(own.grad.clone()))
+    assert isinstance(model[4].weight, DTensor)
+    handle.wait()
+    assert not isinstance(model[4].weight, DTensor)
+    for step in range(2):
+        for switch in model.set_requires_all_reduce, model.set_reshard_after_backward:
+            switch(step == 1)
+        loss(model, step, rank, world).backward()
+        loss(reference, step).backward()
+        assert isinstance(model[2].weight, DTensor) == (step == 1)
+    same_gradients(model, reference)
+    close(*seen, reference[2].bias.grad, 1e-5)
+
+
+@on_four
+def test_shards_of_a_cuda_model_can_stay_on_the_cpu(rank, world):
+    torch.manual_seed(0)
+    reference, x = nn.Linear(6, 4), batch(0)[0]
+    mesh, policy = init_device_mesh("cuda", (4,)), CPUOffloadPolicy()
+    model = fully_shard(copy.deepcopy(reference), mesh=mesh, offload_policy=policy)
+    for each in reference, model:
+        (output := each(x)).backward(torch.ones_like(output))
+    assert (output.device.type, model.weight.device.type) == ("cuda", "cpu")
+    same_gradients(model, reference, 1e-4)
 
 
 @on_four

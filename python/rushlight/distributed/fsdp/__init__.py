@@ -6,7 +6,7 @@ __getattr__, __dir__ = _lazy_attributes(
     __name__,
     "fully_sharded_data_parallel wrap",
     {
-        "_fully_shard": "FSDPModule fully_shard register_fsdp_forward_method",
+        "_fully_shard": "FSDPModule UnshardHandle fully_shard register_fsdp_forward_method",
         "_policies": "CPUOffloadPolicy MixedPrecisionPolicy OffloadPolicy",
         "fully_sharded_data_parallel": """
             BackwardPrefetch CPUOffload FullOptimStateDictConfig FullStateDictConfig

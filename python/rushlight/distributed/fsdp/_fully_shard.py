@@ -3,24 +3,40 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import rushlight
 from rushlight import distributed as dist
 from rushlight import nn
 from rushlight._unsupported import refuse
-from rushlight.distributed.fsdp._policies import MixedPrecisionPolicy, OffloadPolicy
+from rushlight.distributed.fsdp._policies import (
+    CPUOffloadPolicy,
+    MixedPrecisionPolicy,
+    OffloadPolicy,
+)
 
 if TYPE_CHECKING:
     from rushlight.distributed.device_mesh import DeviceMesh
-    from rushlight.distributed.fsdp._unit import Member, Unit
+    from rushlight.distributed.fsdp._member import Member
+    from rushlight.distributed.fsdp._unit import Unit
     from rushlight.distributed.tensor import Shard
 
 
-class _Finished:
+class UnshardHandle:
+    def __init__(self, unit: Unit) -> None:
+        self._unit: Unit | None = unit
+
     def wait(self) -> None:
-        """`unshard` has waited already."""
+        unit, self._unit = self._unit, None
+        if unit is not None:
+            unit.unshard()
+
+
+def _units_of(modules: Sequence[Any]) -> list[Unit]:
+    if not all(isinstance(each, FSDPModule) for each in modules):
+        raise ValueError("only modules that fully_shard was applied to can be prefetched")
+    return [each._fsdp_unit for each in modules]
 
 
 class FSDPModule:
@@ -36,10 +52,13 @@ class FSDPModule:
         modules = self.modules() if recurse else [self]
         return (each._fsdp_unit for each in modules if isinstance(each, FSDPModule))
 
-    def unshard(self, async_op: bool = False) -> _Finished | None:
+    def unshard(self, async_op: bool = False) -> UnshardHandle | None:
         """Gives this module, but not those sharded inside it, its whole parameters."""
+        if async_op:
+            self._fsdp_unit.prefetch()
+            return UnshardHandle(self._fsdp_unit)
         self._fsdp_unit.unshard()
-        return _Finished() if async_op else None
+        return None
 
     def reshard(self) -> None:
         self._fsdp_unit.reshard()
@@ -55,6 +74,32 @@ class FSDPModule:
         for unit in self._units(recurse):
             unit.reshard_after_forward = reshard_after_forward
 
+    def set_requires_all_reduce(self, requires_all_reduce: bool, *, recurse: bool = True) -> None:
+        """While it is off, the replicas of a mesh of two dimensions keep their sums apart."""
+        for unit in self._units(recurse):
+            unit.joins_replicas = requires_all_reduce
+
+    def set_reshard_after_backward(
+        self, reshard_after_backward: bool, *, recurse: bool = True
+    ) -> None:
+        """Turn it on again for the last pass before the optimiser's step."""
+        for unit in self._units(recurse):
+            unit.reshards_after_backward = reshard_after_backward
+
+    def set_unshard_in_backward(self, unshard_in_backward: bool) -> None:
+        self._fsdp_unit.unshards_in_backward = unshard_in_backward
+
+    def set_is_last_backward(self, is_last_backward: bool) -> None:
+        """Either way, a backward pass ends with its reductions done."""
+
+    def set_modules_to_forward_prefetch(self, modules: Sequence[FSDPModule]) -> None:
+        """These replace the module that ran next in the last pass."""
+        self._fsdp_unit.forward_prefetch = _units_of(modules) or None
+
+    def set_modules_to_backward_prefetch(self, modules: Sequence[FSDPModule]) -> None:
+        """These replace the module whose forward pass ended before this one's."""
+        self._fsdp_unit.backward_prefetch = _units_of(modules) or None
+
     def set_gradient_divide_factor(self, factor: float) -> None:
         self._fsdp_unit.divisor = factor
 
@@ -69,11 +114,7 @@ def _refusing(name: str) -> Callable[..., NoReturn]:
     return lambda *args, **kwargs: refuse(f"FSDPModule.{name}")
 
 
-for _name in """
-    all_reduce_hook custom_all_gather custom_reduce_scatter is_last_backward
-    modules_to_backward_prefetch modules_to_forward_prefetch post_optim_event requires_all_reduce
-    reshard_after_backward unshard_in_backward
-""".split():
+for _name in "all_reduce_hook custom_all_gather custom_reduce_scatter post_optim_event".split():
     setattr(FSDPModule, f"set_{_name}", _refusing(f"set_{_name}"))
 
 
@@ -111,7 +152,8 @@ def fully_shard(
 ) -> Any:
     """Shards the parameters that no earlier call has taken, so apply it from the inside out.
 
-    Each rank keeps its part of its own values. The first of two mesh dimensions replicates.
+    Each rank keeps its part of its own values. The first of two mesh dimensions replicates. A
+    parameter may be a DTensor over another slice of the same mesh.
     """
     from rushlight.distributed.fsdp._unit import Unit
 
@@ -129,11 +171,13 @@ def fully_shard(
     if mesh.ndim > 2:
         raise ValueError(f"fully_shard takes a mesh of one or two dimensions, not {mesh}")
 
+    offload = offload_policy._move if isinstance(offload_policy, CPUOffloadPolicy) else None
+
     # Each of several modules gathers its own parameters, unless they are tied together.
     parameters = [each for root in roots for each in root.parameters()]
     for tied in [roots] if len(set(parameters)) < len(parameters) else [[root] for root in roots]:
         modules = [*dict.fromkeys(each for root in tied for each in _own_modules(root))]
-        members = _shard(modules, mesh, shard_placement_fn, set(ignored_params or ()))
+        members = _shard(modules, mesh, shard_placement_fn, set(ignored_params or ()), offload)
         unit = Unit(members, mesh, mp_policy or MixedPrecisionPolicy(), reshard_after_forward)
         for root in tied:
             _attach(unit, root)
@@ -145,9 +189,10 @@ def _shard(
     mesh: DeviceMesh,
     shard_placement_fn: Callable[[nn.Parameter], Shard | None] | None,
     ignored: set[nn.Parameter],
+    offload: Callable[[rushlight.Tensor], rushlight.Tensor] | None,
 ) -> list[Member]:
-    from rushlight.distributed.fsdp._unit import Member
-    from rushlight.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor
+    from rushlight.distributed.fsdp._member import Member
+    from rushlight.distributed.tensor import Shard
 
     homes: dict[nn.Parameter, list[tuple[nn.Module, str]]] = {}
     for part in modules:
@@ -156,16 +201,12 @@ def _shard(
                 homes.setdefault(parameter, []).append((part, name))
     members = []
     for parameter, places in homes.items():
-        if isinstance(parameter, DTensor):
-            refuse("fully_shard of a parameter that is a DTensor already")
         if getattr(parameter, "_was_sharded", False):
             raise ValueError(f"{places[0][1]} is tied to a parameter of another fully_shard call")
         if parameter.ndim == 0:
             raise ValueError(f"fully_shard cannot shard {places[0][1]}, which has no dimensions")
         shard = shard_placement_fn and shard_placement_fn(parameter) or Shard(0)
-        placements = [*[Replicate()] * (mesh.ndim - 1), shard]
-        sharded = distribute_tensor(parameter, mesh, placements, src_data_rank=None)
-        members.append(Member(places, nn.Parameter(sharded, parameter.requires_grad)))
+        members.append(Member(places, parameter, mesh, shard, offload))
 
     for parameter, member in zip(homes, members):
         parameter._was_sharded = True

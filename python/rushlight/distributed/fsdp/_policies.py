@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import rushlight
-from rushlight._unsupported import unsupported
 
 
 @dataclass(frozen=True)
@@ -23,4 +22,11 @@ class OffloadPolicy:
     """Everything stays on its device."""
 
 
-CPUOffloadPolicy = unsupported("distributed.fsdp.CPUOffloadPolicy")
+@dataclass
+class CPUOffloadPolicy(OffloadPolicy):
+    """Shards, their gradients and so the optimiser are on the CPU."""
+
+    pin_memory: bool = True
+
+    def _move(self, shard: rushlight.Tensor) -> rushlight.Tensor:
+        return shard.cpu().pin_memory() if self.pin_memory and shard.is_cuda else shard.cpu()

@@ -6,56 +6,20 @@ and filled again without autograd's knowledge, so that what autograd has saved t
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import rushlight
-from rushlight import _C, Tensor, nn
-from rushlight import distributed as dist
+from rushlight import _C, Tensor
 from rushlight.autograd import Function
 from rushlight.distributed.device_mesh import DeviceMesh
+from rushlight.distributed.fsdp._lookahead import lookahead
+from rushlight.distributed.fsdp._member import Member, start_gathering, start_reducing
 from rushlight.distributed.fsdp._policies import MixedPrecisionPolicy
-from rushlight.distributed.tensor import DTensor
-from rushlight.distributed.tensor._utils import chunk_sizes
+from rushlight.distributed.tensor._dispatch import WriteWatch
 from rushlight.nn.parallel.distributed import tensors_in
 from rushlight.utils._pytree import tree_map_only
-
-
-class Member:
-    """One parameter, which may be tied into several modules."""
-
-    def __init__(self, homes: list[tuple[nn.Module, str]], sharded: DTensor) -> None:
-        self.homes, self.sharded = homes, sharded
-        self.whole: Any = None
-        # The sum of the gradients that have not been reduced yet.
-        self.unreduced: Tensor | None = None
-
-    def show(self, parameter: Any) -> None:
-        for module, name in self.homes:
-            module._parameters[name] = parameter
-
-    def chunks(self, whole: Tensor) -> Sequence[Tensor]:
-        dim, count = self.sharded.placements[-1].dim, self.sharded.device_mesh.shape[-1]
-        return whole.split(chunk_sizes(whole.shape[dim], count), dim)
-
-    def start_gathering(self, dtype: rushlight.dtype | None, group: Any) -> Any:
-        module, name = self.homes[0]
-        if (current := module._parameters[name]) is not self.whole:
-            if not isinstance(current, DTensor) or current.placements != self.sharded.placements:
-                raise RuntimeError(f"{name} was replaced by a tensor that is not sharded as it was")
-            self.sharded = current
-        local = self.sharded._local_tensor
-        if local.is_meta:
-            raise RuntimeError(f"{name} is on the meta device; call to_empty and initialise it")
-        local = local.to(dtype) if dtype is not None and local.is_floating_point() else local
-        kind = self.sharded.shape, local.dtype, local.device
-        if self.whole is None or (self.whole.shape, self.whole.dtype, self.whole.device) != kind:
-            with rushlight.inference_mode(False):
-                self.whole = nn.Parameter(local.new_empty(self.sharded.shape), False)
-        self.whole.requires_grad_(self.sharded.requires_grad)
-        if self.whole.untyped_storage().nbytes() != self.whole.nbytes:
-            self.whole.untyped_storage().resize_(self.whole.nbytes)
-        return dist.all_gather(self.chunks(self.whole.data), local, group, async_op=True)
 
 
 class _BeforeInputs(Function):
@@ -89,37 +53,74 @@ class Unit:
     ) -> None:
         self.members, self.mesh, self.policy = members, mesh, policy
         self.reshard_after_forward = reshard_after_forward
-        self.is_outermost = self.syncs_gradients = True
+        self.is_outermost = self.syncs_gradients = self.joins_replicas = True
+        self.unshards_in_backward = self.reshards_after_backward = True
         self.divisor: float = mesh.size()
+        # Whose forward pass began after this one's last time, and whose ended before it.
+        self.successor: Unit | None = None
+        self.predecessor: Unit | None = None
+        # What the user would have prefetched instead.
+        self.forward_prefetch: Sequence[Unit] | None = None
+        self.backward_prefetch: Sequence[Unit] | None = None
         # Whether the storage is filled, the modules show it, and a backward pass is using it.
         self._is_filled = self._is_shown = self._is_in_backward = False
+        self._gathering: tuple[Callable[[], None], WriteWatch] | None = None
+
+    def prefetch(self, refresh: bool = True) -> None:
+        """Unless `refresh`, parameters that are still in memory are used as they are."""
+        if not (self._is_shown or self._gathering) and (refresh or not self._is_filled):
+            with rushlight.no_grad():
+                wait = start_gathering(
+                    self.members, self.policy.param_dtype, self.mesh.get_group(-1)
+                )
+            self._gathering = wait, WriteWatch([each.local() for each in self.members])
+
+    def _finish_gathering(self) -> WriteWatch | None:
+        if self._gathering is None:
+            return None
+        wait, watch = self._gathering
+        wait()
+        self._gathering = None
+        return watch
+
+    def drop_prefetch(self) -> None:
+        if self._finish_gathering() and not self._is_filled:
+            self._free()
+
+    def _free(self) -> None:
+        for member in self.members:
+            member.memory.untyped_storage().resize_(0)
+        self._is_filled = False
 
     def unshard(self, refresh: bool = True) -> None:
-        """Unless `refresh`, parameters that are still in memory are used as they are."""
-        if not self._is_shown and (refresh or not self._is_filled):
-            group = self.mesh.get_group(-1)
-            with rushlight.no_grad():
-                works = [
-                    each.start_gathering(self.policy.param_dtype, group) for each in self.members
-                ]
-            for work in works:
-                work.wait()
+        watch = self._finish_gathering()
+        # The shards may have changed since they were prefetched.
+        if not (watch and watch.is_intact([each.local() for each in self.members])):
+            self.prefetch(refresh or watch is not None)
+            self._finish_gathering()
         for member in self.members:
+            if not self._is_shown:
+                member.whole.requires_grad_(member.sharded.requires_grad)
             member.show(member.whole)
         self._is_filled = self._is_shown = True
 
     def reshard(self, free: bool = True) -> None:
-        for member in self.members:
-            if self._is_shown:
-                member.show(member.sharded)
-            if free and self._is_filled:
-                member.whole.untyped_storage().resize_(0)
-        self._is_shown, self._is_filled = False, self._is_filled and not free
+        self.drop_prefetch()
+        for member in self.members if self._is_shown else ():
+            member.show(member.sharded)
+        self._is_shown = False
+        if free and self._is_filled:
+            self._free()
 
     def before_forward(self, args: Any, kwargs: Any) -> tuple[Any, Any]:
-        if self._is_in_backward and not _is_backward_running():
-            self._abandon_backward()
-        self.unshard()
+        if _is_backward_running():  # An activation checkpoint runs the module again.
+            self.unshard()
+        else:
+            if self._is_in_backward:
+                self._abandon_backward()
+            lookahead.begin_forward(self)
+            self.unshard()
+            lookahead.prefetch(self.forward_prefetch, self.successor, refresh=True)
         if self.mesh.device_type != "cpu":
             device = self.mesh.device_type
             args, kwargs = tree_map_only(Tensor, lambda x: x.to(device), (args, kwargs))
@@ -150,28 +151,37 @@ class Unit:
             else self.reshard_after_forward
         )
         self.reshard(free=frees or not tracked)
+        lookahead.end_forward(self, bool(tracked))
         return output
 
     def before_backward(self, gradient: Tensor) -> None:
         if not self._is_in_backward:
-            self.unshard(refresh=False)
+            if self.unshards_in_backward:
+                self.unshard(refresh=False)
             self._is_in_backward = True
-            _C.queue_callback(self.after_backward)
+            _C.queue_callback(self._end_pass)
+            guess = self.predecessor
+            guess = guess if guess and guess.unshards_in_backward else None
+            lookahead.prefetch(self.backward_prefetch, guess, refresh=False)
 
     def after_backward(self) -> None:
         if not self._is_in_backward:
             return
         self._is_in_backward = False
-        self.reshard()
+        if self.reshards_after_backward:
+            self.reshard()
         with rushlight.no_grad():
             for member in self.members:
-                gradient, member.whole.grad = member.whole.grad, None
-                if gradient is not None:
-                    gradient = gradient.to(self.policy.reduce_dtype or gradient.dtype)
-                    earlier = member.unreduced
-                    member.unreduced = gradient if earlier is None else earlier.add_(gradient)
-            if self.syncs_gradients:
-                self._reduce([each for each in self.members if each.sharded.requires_grad])
+                member.take_gradient(self.policy.reduce_dtype)
+            trained = [each for each in self.members if each.sharded.requires_grad]
+            if self.syncs_gradients and trained:
+                options = self.policy.reduce_dtype, self.divisor, self.joins_replicas
+                lookahead.reduce(partial(start_reducing, trained, self.mesh, *options))
+
+    def _end_pass(self) -> None:
+        self.after_backward()
+        lookahead.finish_reduction()
+        lookahead.drop_prefetched()
 
     def _abandon_backward(self) -> None:
         """The last backward pass raised."""
@@ -179,29 +189,6 @@ class Unit:
         self.reshard()
         for member in self.members:
             member.whole.grad = None
-
-    def _reduce(self, members: list[Member]) -> None:
-        if not members:
-            return
-        # A parameter that only some ranks have used counts as zero on the others.
-        used = rushlight.tensor([each.unreduced is not None for each in members], device="cpu")
-        for group in self.mesh.get_all_groups():
-            dist.all_reduce(used, dist.ReduceOp.MAX, group)
-        started = []
-        for member in (each for each, is_used in zip(members, used.tolist()) if is_used):
-            gradient, member.unreduced, local = member.unreduced, None, member.sharded._local_tensor
-            if gradient is None:
-                dtype = self.policy.reduce_dtype or member.whole.dtype
-                gradient = local.new_zeros(member.sharded.shape, dtype=dtype)
-            own, parts = gradient.new_empty(local.shape), member.chunks(gradient.div_(self.divisor))
-            work = dist.reduce_scatter(own, parts, group=self.mesh.get_group(-1), async_op=True)
-            started.append((member.sharded, own, work))
-        for sharded, own, work in started:
-            work.wait()
-            if self.mesh.ndim == 2:
-                dist.all_reduce(own, group=self.mesh.get_group(0))
-            gradient = DTensor(own.to(sharded.dtype), self.mesh, sharded.placements, sharded.shape)
-            sharded.grad = gradient if sharded.grad is None else sharded.grad.add_(gradient)
 
 
 def _is_backward_running() -> bool:

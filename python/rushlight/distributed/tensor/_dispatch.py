@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from typing import Any
 
 import rushlight
@@ -14,8 +16,8 @@ from rushlight._unsupported import refuse
 from rushlight.autograd import Function
 from rushlight.distributed.device_mesh import DeviceMesh
 from rushlight.distributed.tensor._dtensor import DTensor, is_recorded, wrap
-from rushlight.distributed.tensor._rules import RULES, Call, Plan, reduced_dims
-from rushlight.distributed.tensor._utils import Placements, checked, moved
+from rushlight.distributed.tensor._rules import RULES, Call, Plan, makes_new_elements, reduced_dims
+from rushlight.distributed.tensor._utils import Chunked, Placements, checked, is_strided, moved
 from rushlight.distributed.tensor.placement_types import Partial, Placement, Replicate, Shard
 
 _IN_PLACE_OPERATORS = {
@@ -31,6 +33,33 @@ _RANDOM = set(
     randint_like randn_like random rrelu uniform
     """.split()
 )
+
+
+_watches: weakref.WeakSet[WriteWatch] = weakref.WeakSet()
+
+
+class WriteWatch:
+    """Tells whether local tensors were written, even through the `data` of their DTensors."""
+
+    def __init__(self, tensors: Sequence[Tensor]) -> None:
+        self._tensors, self._versions = tensors, [*map(_version_of, tensors)]
+        self.storages = {each.untyped_storage()._cdata for each in tensors}
+        self.is_written = False
+        _watches.add(self)
+
+    def is_intact(self, tensors: Sequence[Tensor]) -> bool:
+        """Whether these are still the same tensors, with the same values."""
+        is_same = [*map(id, tensors)] == [*map(id, self._tensors)]
+        return is_same and not self.is_written and [*map(_version_of, tensors)] == self._versions
+
+
+def _note_write(target: DTensor) -> None:
+    for watch in [*_watches] if _watches else ():
+        watch.is_written |= target._local_tensor.untyped_storage()._cdata in watch.storages
+
+
+def _version_of(tensor: Tensor) -> int:
+    return 0 if tensor.is_inference() else tensor._version
 
 
 @contextmanager
@@ -50,28 +79,29 @@ def shared_randomness(mesh: DeviceMesh) -> Iterator[None]:
 
 
 def _choose(
-    plan: Plan | None, operands: Sequence[DTensor], dim: int, in_place: bool
+    plan: Plan | None, operands: Sequence[DTensor], dim: int, leader: int | None
 ) -> tuple[list[tuple[Placement, Placement]], Placement]:
-    """For one mesh dimension: the placements of each operand and its gradient, and the result."""
+    """For one mesh dimension: the placements of each operand and its gradient, and the result.
+
+    The `leader` stays as it is or, without one, the largest sharded operand."""
     given = [each.placements[dim] for each in operands]
     if plan is not None and plan.is_linear and all(each == Partial() for each in given):
         return [(Partial(), Replicate())] * len(operands), Partial()
-    # The largest sharded operand stays as it is; of an op in place, the target does.
+    keeps_strides = plan is not None and plan.takes_strided and leader is not None
     offers = [
-        (operand.numel(), labels[placement.dim])
-        for operand, labels, placement in zip(
-            operands[:1] if in_place else operands, plan.operands if plan else (), given
-        )
-        if isinstance(placement, Shard) and labels[placement.dim] is not None
+        (operands[i].numel(), labels[placement.dim], placement)
+        for i, (labels, placement) in enumerate(zip(plan.operands if plan else (), given))
+        if isinstance(placement, Chunked) and (keeps_strides or placement.is_shard())
+        if leader in (None, i) and labels[placement.dim] is not None
     ]
     if plan is None or not offers:
         return [(Replicate(), Replicate())] * len(operands), Replicate()
-    label = max(offers, key=lambda offer: offer[0])[1]
-    result = Shard(plan.result.index(label)) if label in plan.result else Partial()
+    _, label, kind = max(offers, key=lambda offer: offer[0])
+    result = replace(kind, dim=plan.result.index(label)) if label in plan.result else Partial()
     choices: list[tuple[Placement, Placement]] = []
     for position, labels in enumerate(plan.operands[: len(operands)]):
         if label in labels:
-            choices.append((Shard(labels.index(label)),) * 2)
+            choices.append((replace(kind, dim=labels.index(label)),) * 2)
         elif position == plan.addend and result.is_partial():
             choices.append((Partial(), Replicate()))
         else:  # Each rank uses it for a different part of the result.
@@ -89,7 +119,10 @@ class _Run:
     def __init__(self, call: Call, in_place: bool = False) -> None:
         self.call, self.mesh = call, call.operands[0].device_mesh
         self.plan = RULES[call.name](call) if call.name in RULES else None
-        dims = [_choose(self.plan, call.operands, dim, in_place) for dim in range(self.mesh.ndim)]
+        # A strided shard means something only together with the rest of its operand's placements.
+        strided = (i for i, each in enumerate(call.operands) if is_strided(each.placements))
+        leader = 0 if in_place else next(strided, None)
+        dims = [_choose(self.plan, call.operands, dim, leader) for dim in range(self.mesh.ndim)]
         self.placements: Placements = tuple(result for _, result in dims)
         pairs = [[*zip(*choices)] for choices in zip(*(choices for choices, _ in dims))]
         self.wanted = [wanted for wanted, _ in pairs]
@@ -158,6 +191,7 @@ def _in_place(call: Call, is_users: bool) -> Tensor:
         raise RuntimeError("a leaf that requires grad is being used in an in-place operation")
     if records and target._is_aliased:
         refuse("the derivative of an in-place change to a DTensor that is or has a view")
+    _note_write(target)
     run = _Run(call, in_place=True)
     if run.plan is not None and run.plan.shape not in (None, tuple(target.shape)):
         raise RuntimeError(f"{call.name}: {list(run.plan.shape or ())} does not fit {target.shape}")
@@ -192,8 +226,8 @@ def _vector_norm(call: Call) -> Any:
         return _Run(call).result()
     mesh, local = x.device_mesh, x._local(x.placements)
     own = call.function(local, order) if local.numel() else local.abs().sum()
-    spread = tuple(Shard(i) if p.is_shard() else p for i, p in enumerate(x.placements))
-    shape = [count if p.is_shard() else 1 for p, count in zip(x.placements, mesh.shape)]
+    spread = tuple(Shard(i) if isinstance(p, Chunked) else p for i, p in enumerate(x.placements))
+    shape = [count if p.is_shard() else 1 for p, count in zip(spread, mesh.shape)]
     norms = wrap(own.reshape([1] * mesh.ndim), mesh, spread, shape).full_tensor()
     return wrap(call.function(norms, order), mesh, checked(None, mesh, 0), ())
 
@@ -215,6 +249,32 @@ _COMPOSED: dict[str, Callable[[Call], Any]] = {
 } | dict.fromkeys(["new_empty", "new_full", "new_ones", "new_zeros"], _new_tensor)
 
 
+def _alike_parts(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any] | None:
+    """The local arguments of a pointwise op that needs no plan, as those of an optimiser do: its
+    tensors are placed and shaped alike, and no derivative is recorded."""
+    first = args[0] if args else None
+    if not isinstance(first, DTensor) or first._is_cut_off or not makes_new_elements(name):
+        return None
+    layout = first.device_mesh, first.placements, first.shape
+    if Partial in map(type, first.placements) or not all(map(_is_plain, kwargs.values())):
+        return None
+    parts = []
+    for each in args:
+        if isinstance(each, DTensor):
+            if (each.device_mesh, each.placements, each.shape) != layout or is_recorded(each):
+                return None
+            parts.append(each._local_tensor)
+        elif _is_plain(each):
+            parts.append(each)
+        else:
+            return None
+    return parts
+
+
+def _is_plain(value: Any) -> bool:
+    return not isinstance(value, Tensor | list | tuple)
+
+
 def dispatch(
     name: str, function: Any, args: Sequence[Any], kwargs: dict[str, Any], is_users: bool
 ) -> Any:
@@ -223,7 +283,18 @@ def dispatch(
         result = function(*args, **rest)
         return kwargs["out"].copy_(result) if "out" in kwargs else result.requires_grad_()
     in_place = name in _IN_PLACE_OPERATORS or (name.endswith("_") and not name.endswith("__"))
-    call = Call(_IN_PLACE_OPERATORS.get(name) or name.strip("_"), function, args, kwargs)
+    name = _IN_PLACE_OPERATORS.get(name) or name.strip("_")
+    if parts := _alike_parts(name, args, kwargs):
+        first, local = args[0], function(*parts, **kwargs)
+        if not isinstance(local, Tensor):  # An operator that does not take the other operand.
+            return local
+        if not in_place:
+            return DTensor(local, first.device_mesh, first.placements, first.shape)
+        _note_write(first)
+        if is_users:
+            _C.increment_version(first)
+        return first
+    call = Call(name, function, args, kwargs)
     if call.name == "to" and len(call.tensors) == 2:
         return call.tensors[0].to(call.tensors[1].device, call.tensors[1].dtype)
     if call.name in _COMPOSED:
@@ -231,10 +302,29 @@ def dispatch(
 
     mesh = call.operands[0].device_mesh
     if any(each.device_mesh is not mesh and each.device_mesh != mesh for each in call.operands):
-        raise ValueError(f"{name}: the DTensors are on different meshes")
+        call = _on_one_mesh(call, in_place)
+        mesh = call.operands[0].device_mesh
     if len(call.operands) < len(call.tensors):
         call = _with_replicas(call, mesh, is_users, in_place)
     return _in_place(call, is_users) if in_place else _Run(call).result()
+
+
+def _on_one_mesh(call: Call, in_place: bool) -> Call:
+    """A replicated number may come from another slice of the mesh, as the norms of gradients do."""
+
+    def is_number(x: DTensor) -> bool:
+        return x.ndim == 0 and all(each.is_replicate() for each in x.placements)
+
+    mesh = (call.operands[0] if in_place else min(call.operands, key=is_number)).device_mesh
+
+    def adopted(x: Tensor) -> Tensor:
+        if not isinstance(x, DTensor) or x.device_mesh == mesh:
+            return x
+        if not is_number(x) or x.device_mesh._root != mesh._root:
+            raise ValueError(f"{call.name}: the DTensors are on different meshes")
+        return wrap(x._local(x.placements), mesh, checked(None, mesh, 0), ())
+
+    return Call(call.name, call.function, *call.map(adopted))
 
 
 def _with_replicas(call: Call, mesh: DeviceMesh, is_users: bool, in_place: bool) -> Call:

@@ -21,8 +21,9 @@ from rushlight.distributed.tensor._utils import (
     checked,
     compute_local_shape_and_global_offset,
     moved,
+    pieces_along,
 )
-from rushlight.distributed.tensor.placement_types import Partial, Placement, Replicate, Shard
+from rushlight.distributed.tensor.placement_types import Partial, Placement, Replicate
 
 
 def of_gradient(placements: Placements) -> Placements:
@@ -93,6 +94,7 @@ class DTensor(Tensor):
     placements: Placements
     # Whether it has or is a view, and whether it is a view that had to be gathered into a copy.
     _is_aliased = _is_cut_off = False
+    _has_gradient_hooks = False
 
     def __new__(
         cls, local: Tensor, mesh: DeviceMesh, placements: Placements, shape: Sequence[int]
@@ -141,10 +143,7 @@ class DTensor(Tensor):
         mesh, local = current_mesh(device_mesh), on_device_of(device_mesh, local_tensor)
         placed = checked(placements, mesh, local.ndim)
         if shape is None:
-            shape = list(local.shape)
-            for placement, count in zip(placed, mesh.shape):
-                if isinstance(placement, Shard):
-                    shape[placement.dim] *= count
+            shape = [n * pieces_along(dim, placed, mesh.shape) for dim, n in enumerate(local.shape)]
         own = compute_local_shape_and_global_offset(shape, mesh, placed)[0]
         if own != tuple(local.shape):
             raise ValueError(
@@ -221,6 +220,10 @@ class DTensor(Tensor):
     @property
     def mT(self) -> Tensor:
         return self.transpose(-2, -1)
+
+    def register_post_accumulate_grad_hook(self, hook: Any) -> Any:
+        self._has_gradient_hooks = True  # `fully_shard` otherwise sets `grad` without autograd.
+        return Tensor.register_post_accumulate_grad_hook(self, hook)
 
     def _gathered(self) -> Tensor:
         return self._moved(checked(None, self.device_mesh, 0))

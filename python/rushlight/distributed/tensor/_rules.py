@@ -21,6 +21,13 @@ from rushlight.distributed.tensor._utils import Placements, compute_local_shape_
 Labels = Sequence[Hashable]
 
 
+def _converted(value: Any, convert: Callable[[Any], Any]) -> Any:
+    """As a closure, this would be a cycle that keeps the operands until the next collection."""
+    if type(value) in (list, tuple):
+        return type(value)(_converted(each, convert) for each in value)
+    return convert(value) if isinstance(value, Tensor) else value
+
+
 @dataclass
 class Call:
     name: str  # Without underscores at either end.
@@ -30,13 +37,9 @@ class Call:
 
     def map(self, convert: Callable[[Any], Any]) -> tuple[list[Any], dict[str, Any]]:
         """The arguments, with each tensor converted."""
-
-        def each(value: Any) -> Any:
-            if type(value) in (list, tuple):
-                return type(value)(map(each, value))
-            return convert(value) if isinstance(value, Tensor) else value
-
-        return [*map(each, self.args)], {name: each(value) for name, value in self.kwargs.items()}
+        keywords = self.kwargs.items()
+        args = [_converted(value, convert) for value in self.args]
+        return args, {name: _converted(value, convert) for name, value in keywords}
 
     @cached_property
     def tensors(self) -> list[Tensor]:
@@ -67,6 +70,8 @@ class Plan:
     shape: Sequence[int] | None = None
     # Whether operands that are all terms of a sum may stay so.
     is_linear: bool = False
+    # Whether a strided shard may stay so.
+    takes_strided: bool = False
     # The position of an operand that is added to a sum, and so must be added once.
     addend: int | None = None
     # Runs in place of the op. Takes the operands' placements, the result's, and the local tensors.
@@ -110,7 +115,13 @@ def _pointwise(call: Call) -> Plan | None:
         call.name in ("add", "sub") and len(call.operands) == 2
     )
     labels = [_broadcast(each.shape, shape) for each in call.operands]
-    return Plan(labels, range(len(shape)), shape, is_linear)
+    return Plan(labels, range(len(shape)), shape, is_linear, takes_strided=True)
+
+
+def makes_new_elements(name: str) -> bool:
+    """Whether it is pointwise under any arguments, and never gives a view."""
+    others = "alias", "contiguous", "detach", "to", "where"
+    return RULES.get(name) is _pointwise and name not in others
 
 
 def _product(left: DTensor, right: DTensor, shape: Sequence[int]) -> tuple[Any, Any, list[Any]]:
@@ -206,7 +217,7 @@ def _sum(call: Call) -> Plan | None:
     labels = _except(ndim, *reduced_dims(call, 1))
     result = labels if len(shape) == ndim else [each for each in labels if each is not None]
     dtype = call.kwargs.get("dtype") or call.operands[0].dtype
-    return Plan([range(ndim)], result, is_linear=dtype.is_floating_point)
+    return Plan([range(ndim)], result, is_linear=dtype.is_floating_point, takes_strided=True)
 
 
 @_rule("cumsum log_softmax softmax")

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
-from rushlight._unsupported import unsupported
+from dataclasses import dataclass, field
 
 __all__ = ["Partial", "Placement", "Replicate", "Shard"]
 
@@ -63,4 +61,16 @@ class Partial(Placement):
         return f"P({self.reduce_op})"
 
 
-_StridedShard = unsupported("distributed.tensor.placement_types._StridedShard")
+@dataclass(frozen=True)
+class _StridedShard(Placement):
+    """Each rank has one chunk of the chunk that later dimensions of the mesh leave it. Those cut
+    `dim` into `split_factor` pieces. `fully_shard` places a tensor-parallel parameter so."""
+
+    dim: int
+    split_factor: int = field(kw_only=True)
+
+    def __repr__(self) -> str:
+        return f"_StridedShard(dim={self.dim}, sf={self.split_factor})"
+
+    def __str__(self) -> str:
+        return f"_S({self.dim}, {self.split_factor})"
