@@ -136,7 +136,8 @@ def test_training_and_experts_across_two_network_namespaces(tmp_path, two_hosts)
 import test_data_parallel
 import test_deep_ep
 test_data_parallel.test_training.body(rank, 2)
-assert not test_deep_ep.check_both_modes(rank, [5, 3])._exchange.arena.is_usable
+buffer = test_deep_ep.check_both_modes(rank, [5, 3])
+assert test_deep_ep.windows_mapped() == 0
 print("passed", os.environ["GROUP_RANK"])
 """
     path = os.pathsep.join([str(Path(__file__).parent), os.environ.get("PYTHONPATH", "")])

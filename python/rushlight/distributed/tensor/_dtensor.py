@@ -223,7 +223,7 @@ class DTensor(Tensor):
 
     def register_post_accumulate_grad_hook(self, hook: Any) -> Any:
         self._has_gradient_hooks = True  # `fully_shard` otherwise sets `grad` without autograd.
-        return Tensor.register_post_accumulate_grad_hook(self, hook)
+        return super().register_post_accumulate_grad_hook(hook)  # type: ignore[misc]
 
     def _gathered(self) -> Tensor:
         return self._moved(checked(None, self.device_mesh, 0))
