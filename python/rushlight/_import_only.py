@@ -22,14 +22,9 @@ _NAMES = {
         DeQuantStub QuantStub quantize_dynamic quantize_per_channel quantize_per_tensor
         quantize_per_tensor_dynamic
     """,
-    "distributed._functional_collectives": """
-        AsyncCollectiveTensor all_gather_tensor all_reduce all_to_all_single
-        all_to_all_single_autograd reduce_scatter_tensor wait_tensor
-    """,
     "distributed.algorithms.ddp_comm_hooks.powerSGD_hook": """
         PowerSGDState batched_powerSGD_hook powerSGD_hook
     """,
-    "distributed.algorithms.join": "Join Joinable JoinHook",
     "distributed.fsdp.fully_sharded_data_parallel": """
         BackwardPrefetch CPUOffload FullOptimStateDictConfig FullStateDictConfig
         FullyShardedDataParallel MixedPrecision ShardingStrategy StateDictType
@@ -37,9 +32,7 @@ _NAMES = {
     "distributed.fsdp.wrap": """
         lambda_auto_wrap_policy size_based_auto_wrap_policy transformer_auto_wrap_policy
     """,
-    "distributed.optim": "DistributedOptimizer ZeroRedundancyOptimizer",
     "distributed.rpc": "RRef init_rpc remote rpc_async rpc_sync shutdown",
-    "distributed.tensor.experimental": "context_parallel implicit_replication local_map",
     "export": "ExportedProgram export",
     "nested": "as_nested_tensor nested_tensor nested_tensor_from_jagged to_padded_tensor",
     "onnx.symbolic_opset11": "unsqueeze",

@@ -69,7 +69,10 @@ class GradientBuckets::Hook final : public autograd::Hook {
 
 GradientBuckets::GradientBuckets(Ref<Group> group, TensorList parameters,
                                  std::vector<std::string> names, Options options)
-    : group_(std::move(group)), options_(options), members_(parameters.size()) {
+    : divisor(group->size()),
+      group_(std::move(group)),
+      options_(options),
+      members_(parameters.size()) {
   options_.allow_unused |= options.is_static;
   names.resize(parameters.size());
   for (size_t i = 0; i < parameters.size(); ++i) {
@@ -227,7 +230,8 @@ void GradientBuckets::place(Member& member) {
     handles::copy_(part, gradient);
   } else {
     const bool is_marked = (gradient.layers() & bit(Layer::Conjugate)) != 0;
-    scale_into(part, is_marked ? handles::clone(gradient) : gradient, 1.0 / group_->size());
+    scale_into(part, is_marked ? handles::clone(gradient) : gradient,
+               1.0 / static_cast<double>(divisor));
   }
   member.is_placed = true;
   ++bucket.placed;

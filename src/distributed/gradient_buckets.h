@@ -42,6 +42,8 @@ class GradientBuckets final : public Shared {
   void finish();
 
   Custom custom;
+  /// Of the sums. It starts as the number of ranks.
+  int64_t divisor;
 
  private:
   class Hook;

@@ -77,6 +77,13 @@ struct Forward {
   Tensors saved;
 };
 
+/// Only a wrapper subclass itself knows what it wraps.
+Tensor alias_of(const Tensor& output) {
+  if ((output.layers() & bit(Layer::Subclass)) == 0) return output.detached();
+  const GradMode recording(false);
+  return cast<Tensor>(to_python(output).attribute("detach")().get());
+}
+
 /// Returns the outputs as the caller should see them.
 Tensors attach(const Ref<PythonNode>& node, const Forward& forward) {
   require_defined(forward.dirty);
@@ -94,7 +101,7 @@ Tensors attach(const Ref<PythonNode>& node, const Forward& forward) {
     // A tensor that has a history or a base of its own keeps it, and an alias is returned.
     const bool taken = output.defined() && (output.requires_grad() || output.base().defined() ||
                                             contains(forward.inputs, output));
-    results.push_back(taken && !in_place ? output.detached() : output);
+    results.push_back(taken && !in_place ? alias_of(output) : output);
     attached.push_back(differentiable);
     if (differentiable) autograd::rebase_history(results.back(), std::move(edge));
   }

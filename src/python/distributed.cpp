@@ -173,20 +173,23 @@ void add_buckets_type(PyObject* module) {
       {}};
   buckets_type =
       add_type(module, {"rushlight._C.GradientBuckets", sizeof(BucketsObject), 0, 0, slots});
-  add_methods(buckets_type,
-              {
-                  method("prepare", "", [](PyObject* self) { BucketsObject::of(self)->prepare(); }),
-                  method("arm", "",
-                         [](PyObject* self, bool armed) { BucketsObject::of(self)->arm(armed); }),
-                  method("expect_gradients", "",
-                         [](PyObject* self) { BucketsObject::of(self)->expect_gradients(); }),
-                  method("finish", "", [](PyObject* self) { BucketsObject::of(self)->finish(); }),
-                  method("reduce_with", "",
-                         [](PyObject* self, PyObject* start) {
-                           BucketsObject::of(self)->custom =
-                               custom_reduction(Object::borrow(start));
-                         }),
-              });
+  add_methods(
+      buckets_type,
+      {
+          method("prepare", "", [](PyObject* self) { BucketsObject::of(self)->prepare(); }),
+          method("arm", "",
+                 [](PyObject* self, bool armed) { BucketsObject::of(self)->arm(armed); }),
+          method(
+              "divide_by", "",
+              [](PyObject* self, int64_t divisor) { BucketsObject::of(self)->divisor = divisor; }),
+          method("expect_gradients", "",
+                 [](PyObject* self) { BucketsObject::of(self)->expect_gradients(); }),
+          method("finish", "", [](PyObject* self) { BucketsObject::of(self)->finish(); }),
+          method("reduce_with", "",
+                 [](PyObject* self, PyObject* start) {
+                   BucketsObject::of(self)->custom = custom_reduction(Object::borrow(start));
+                 }),
+      });
 }
 
 void install(PyObject* module) {

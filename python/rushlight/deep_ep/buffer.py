@@ -54,6 +54,7 @@ class _Handle:
     is_low_latency: bool
     # The sizes of the result, but for its width. Unless it is padded, they are known on arrival.
     shape: tuple[int, ...] | None
+    width: int = 0
     # The rest is filled in by `arrival`.
     arrival: Arrival | None = None
     number: int = 0
@@ -146,11 +147,18 @@ class Buffer:
         self.low_latency_mode, self.explicitly_destroy = low_latency_mode, explicitly_destroy
         self._exchange: Exchange | None = Exchange(self.group)
         self._arrivals = Arrivals()
+        self._answers: Tensor | None = None
+        self._stream: Any = None
 
     def destroy(self) -> None:
         """Gives the shared memory back, once the other ranks have read it."""
         self._arrivals.receive_until()
-        self._exchange = None
+        self._exchange = self._answers = None
+
+    def get_comm_stream(self) -> Any:
+        """Work on this stream, as on any other, may use the results of earlier calls."""
+        self._stream = self._stream or rushlight.cuda.Stream()
+        return self._stream
 
     @staticmethod
     def set_num_sms(new_num_sms: int) -> None:
@@ -414,7 +422,7 @@ class Buffer:
         order = ids.flatten().argsort(stable=True)[ids.numel() - sum(sent) :]
         tokens, slots = order // max(ids.shape[1], 1), _slots(order, ids.shape)
         shape = (local, max(most, 0) * self.group_size) if is_padded else None
-        handle = _Handle(self.group, tokens, sent, slots, True, shape)
+        handle = _Handle(self.group, tokens, sent, slots, True, shape, x.shape[1])
 
         def learn(headers: list[Header]) -> None:
             told = [each.note for each in headers]
@@ -496,6 +504,14 @@ class Buffer:
         hook = arrival.wait if return_recv_hook else None
         return arrived, counts, handle, _event(async_finish, arrival), hook
 
+    def get_next_low_latency_combine_buffer(self, handle: Any) -> Tensor:
+        """What `low_latency_combine` sends in place of `x`, if it is given `zero_copy`."""
+        own, kept = self._own(handle, True), self._answers
+        shape = *(own.shape or ()), own.width
+        if kept is None or (kept.shape, kept.device) != (shape, own.slots.device):
+            kept = self._answers = own.slots.new_empty(shape, dtype=rushlight.bfloat16)
+        return kept
+
     def low_latency_combine(
         self,
         x: Tensor,
@@ -510,9 +526,13 @@ class Buffer:
         combine_wait_recv_cost_stats: Tensor | None = None,
     ) -> tuple[Tensor, EventOverlap, Callable[[], None] | None]:
         """Sends each expert's rows back, and adds up those of a token by its weights."""
-        if use_logfmt or zero_copy or combine_wait_recv_cost_stats is not None:
-            refuse("use_logfmt, zero_copy or combine_wait_recv_cost_stats of deep_ep.Buffer")
+        if use_logfmt or combine_wait_recv_cost_stats is not None:
+            refuse("use_logfmt or combine_wait_recv_cost_stats of deep_ep.Buffer")
         own = self._own(handle, True)
+        if zero_copy:
+            if self._answers is None:
+                raise RuntimeError("zero_copy needs get_next_low_latency_combine_buffer first")
+            x = self._answers
         x = _checked("x", x, [*(own.shape or ()), None], _SUMMED, own.slots)
         ids = _checked("topk_idx", topk_idx, own.slots.shape, like=x)
         weights = _checked("topk_weights", topk_weights, ids.shape, [rushlight.float32], x)
@@ -600,7 +620,7 @@ def _refusing(name: str) -> Callable[..., NoReturn]:
 
 
 for _name in """
-    get_comm_stream get_local_buffer_tensor get_next_low_latency_combine_buffer
-    low_latency_clean_mask_buffer low_latency_query_mask_buffer low_latency_update_mask_buffer
+    get_local_buffer_tensor low_latency_clean_mask_buffer low_latency_query_mask_buffer
+    low_latency_update_mask_buffer
 """.split():
     setattr(Buffer, _name, _refusing(_name))

@@ -13,6 +13,7 @@ _EXPORTS = {
         is_mpi_available is_nccl_available is_ucc_available is_xccl_available
     """,
     "_collectives": """
+        _all_gather_base _reduce_scatter_base
         all_gather all_gather_into_tensor all_gather_single all_reduce all_reduce_coalesced
         all_to_all all_to_all_single barrier broadcast gather monitored_barrier reduce
         reduce_scatter reduce_scatter_single reduce_scatter_tensor scatter
@@ -23,7 +24,11 @@ _EXPORTS = {
         all_gather_object broadcast_object_list gather_object recv_object_list scatter_object_list
         send_object_list
     """,
-    "_process_group": "ProcessGroup ReduceOp Work",
+    "_options": """
+        AllToAllOptions AllgatherOptions AllreduceOptions BarrierOptions BroadcastOptions
+        GatherOptions ReduceOp ReduceOptions ReduceScatterOptions ScatterOptions reduce_op
+    """,
+    "_process_group": "ProcessGroup Work _coalescing_manager",
     "_rendezvous": "get_node_local_rank is_torchelastic_launched",
     "_stores": "FileStore HashStore PrefixStore Store",
     "_tcp_store": "TCPStore",
@@ -43,6 +48,8 @@ _EXPORTS = {
 
 __getattr__, __dir__ = _lazy_attributes(
     __name__,
-    "algorithms checkpoint device_mesh distributed_c10d fsdp nn pipelining rpc tensor",
+    """
+    algorithms checkpoint constants device_mesh distributed_c10d fsdp nn optim pipelining rpc tensor
+    """,
     _EXPORTS,
 )

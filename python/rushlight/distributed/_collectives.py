@@ -196,6 +196,7 @@ def reduce_scatter_single(
 
 
 all_gather_into_tensor, reduce_scatter_tensor = all_gather_single, reduce_scatter_single
+_all_gather_base, _reduce_scatter_base = all_gather_single, reduce_scatter_single
 
 
 def all_to_all(

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-import enum
+import operator
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 from rushlight import _C, Tensor
 from rushlight._unsupported import refuse
+from rushlight.distributed._options import Options
+from rushlight.distributed._options import ReduceOp as ReduceOp
 
 if TYPE_CHECKING:
     from rushlight.distributed._rendezvous import Place
@@ -18,19 +22,11 @@ if TYPE_CHECKING:
     from rushlight.futures import Future
 
 
-class ReduceOp(enum.Enum):
-    SUM = 0
-    AVG = 1
-    PRODUCT = 2
-    MIN = 3
-    MAX = 4
-    BAND = 5
-    BOR = 6
-    BXOR = 7
-    PREMUL_SUM = 8
+class _Collected(threading.local):
+    works: list[Work] | None = None  # Inside `_coalescing_manager`.
 
 
-ReduceOp.RedOpType = ReduceOp  # type: ignore[attr-defined]
+_collected = _Collected()
 
 
 class Work:
@@ -41,6 +37,8 @@ class Work:
         self._handles, self._results = handles, list(results)
         self._sender = -1
         self._future: Future[list[Tensor]] | None = None
+        if _collected.works is not None:
+            _collected.works.append(self)
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         """If `timeout` passes first this raises, and the operation goes on."""
@@ -100,6 +98,31 @@ class Work:
 
             threading.Thread(target=complete, name="Work future", daemon=True).start()
         return self._future
+
+
+@contextmanager
+def _coalescing_manager(
+    group: Any = None, device: Any = None, async_ops: bool = False
+) -> Iterator[Work]:
+    """The operations in here start one by one, as ever. What this gives waits for them all."""
+    handles: list[Any] = []
+    together, outer, works = Work(handles, []), _collected.works, list[Work]()
+    _collected.works = works
+    try:
+        yield together
+    finally:
+        _collected.works = outer
+        handles += [handle for work in works for handle in work._handles]
+    if not async_ops:
+        together.wait()
+
+
+def _listed(tensors: Any) -> list[Tensor]:
+    """The methods of a group take a tensor or a list, and either may be inside a list of one."""
+    if isinstance(tensors, Tensor):
+        return [tensors]
+    is_nested = len(tensors) == 1 and not isinstance(tensors[0], Tensor)
+    return [*(tensors[0] if is_nested else tensors)]
 
 
 class ProcessGroup:
@@ -167,12 +190,60 @@ class ProcessGroup:
     def get_group_store(self) -> Store:
         return self._store
 
-    def allreduce(self, tensors: Tensor | Sequence[Tensor], op: ReduceOp = ReduceOp.SUM) -> Work:
-        tensors = [tensors] if isinstance(tensors, Tensor) else tensors
-        return Work([self._start("all_reduce", tensors, tensors, op)], tensors)
+    def _call(self, kind: str, inputs: Any, outputs: Any, *settings: Any, **named: Any) -> Work:
+        """A setting is an Options, a reduction, a root, a timeout or None."""
+        options = Options()
+        for each in [*settings, *named.values()]:
+            if isinstance(each, Options):
+                options = replace(each)
+            elif isinstance(each, ReduceOp):
+                options.reduceOp = each
+            elif isinstance(each, timedelta):
+                options.timeout = each
+            elif each is not None:
+                options.rootRank = operator.index(each)
+        given, filled, is_root = _listed(inputs), _listed(outputs), options.rootRank == self._rank
+        results = filled
+        if kind == "broadcast":
+            given, filled = (given, []) if is_root else ([], filled)
+        elif kind == "reduce" and not is_root:
+            filled = []
+        seconds = options.timeout.total_seconds() if options.timeout else None
+        started = self._start(kind, given, filled, options.reduceOp, options.rootRank, seconds)
+        return Work([started], results)
 
-    def barrier(self) -> Work:
-        return Work([self._start("barrier")], [])
+    def allreduce(self, tensors: Any, *settings: Any, **named: Any) -> Work:
+        return self._call("all_reduce", tensors, tensors, *settings, **named)
+
+    def broadcast(self, tensors: Any, *settings: Any, **named: Any) -> Work:
+        return self._call("broadcast", tensors, tensors, *settings, **named)
+
+    def reduce(self, tensors: Any, *settings: Any, **named: Any) -> Work:
+        return self._call("reduce", tensors, tensors, *settings, **named)
+
+    def allgather(self, outputs: Any, inputs: Any, *settings: Any, **named: Any) -> Work:
+        return self._call("all_gather", inputs, outputs, *settings, **named)
+
+    def gather(self, outputs: Any, inputs: Any, *settings: Any, **named: Any) -> Work:
+        return self._call("gather", inputs, outputs, *settings, **named)
+
+    def scatter(self, outputs: Any, inputs: Any, *settings: Any, **named: Any) -> Work:
+        return self._call("scatter", inputs, outputs, *settings, **named)
+
+    def reduce_scatter(self, outputs: Any, inputs: Any, *settings: Any, **named: Any) -> Work:
+        return self._call("reduce_scatter", inputs, outputs, *settings, **named)
+
+    def alltoall(self, outputs: Any, inputs: Any, *settings: Any, **named: Any) -> Work:
+        return self._call("all_to_all", inputs, outputs, *settings, **named)
+
+    def barrier(self, *settings: Any, **named: Any) -> Work:
+        return self._call("barrier", [], [], *settings, **named)
+
+    def send(self, tensors: Any, dstRank: int, tag: int) -> Work:
+        return Work([self._core.send(*_listed(tensors), dstRank, tag)], _listed(tensors))
+
+    def recv(self, tensors: Any, srcRank: int | None, tag: int) -> Work:
+        return Work([self._core.receive(*_listed(tensors), srcRank, tag)], _listed(tensors))
 
     def __reduce__(self) -> Any:
         raise TypeError("a ProcessGroup cannot be pickled")

@@ -167,6 +167,8 @@ class DeviceMesh:
         names = (mesh_dim_names,) if isinstance(mesh_dim_names, str) else tuple(mesh_dim_names)
         if len(names) == 1 and names[0] in self._root._flattened:
             return self._root._flattened[names[0]]
+        if any(name in self._root._flattened and name not in self.mesh_dim_names for name in names):
+            return self._concatenate([self[name] for name in names])
         dims = [*map(self._dim, names)]
         if dims != sorted(set(dims)):
             raise KeyError(f"{names} are not in the order of {self.mesh_dim_names}")
@@ -186,6 +188,23 @@ class DeviceMesh:
             known[name] = self._over(self.device_type, [self.size()], self._ranks, [name], [group])
             known[name]._root = self._root
         return known[name]
+
+    def _unflatten(
+        self,
+        dim: int | str,
+        mesh_sizes: Sequence[int],
+        mesh_dim_names: Sequence[str],
+        backend_override: Any = None,
+    ) -> DeviceMesh:
+        """The same ranks, with one dimension divided into several."""
+        at, names = self._dim(dim), [*(self.mesh_dim_names or ())]
+        names[at : at + 1] = mesh_dim_names
+        grid = self.mesh.unflatten(at, tuple(mesh_sizes))
+        made = DeviceMesh(
+            self.device_type, grid, mesh_dim_names=names, backend_override=backend_override
+        )
+        made._root = self._root
+        return made
 
     @staticmethod
     def _concatenate(meshes: Sequence[DeviceMesh]) -> DeviceMesh:

@@ -71,6 +71,9 @@ def check_both_modes(rank, counts, buffer=None, **options):
     close(
         buffer.low_latency_combine(answers, ids, weights, handle)[0], (t.x * gains)[t.mine], 2**-8
     )
+    buffer.get_next_low_latency_combine_buffer(handle).copy_(answers * 2)
+    total = buffer.low_latency_combine(answers, ids, weights, handle, zero_copy=True)[0]
+    close(total, (t.x * gains * 2)[t.mine], 2**-8)
     return buffer
 
 
@@ -108,7 +111,7 @@ def test_cuda_ranks_read_each_others_memory(rank, world):
     with no_rows_through_the_group():
         buffer = check_both_modes(rank, [3, 2], width=48, device="cuda")
         # The simulator runs a side stream's work as late as it may.
-        with torch.cuda.stream(torch.cuda.Stream()):
+        with torch.cuda.stream(buffer.get_comm_stream()):
             check_both_modes(rank, [2, 4], buffer, width=48, device="cuda")
 
 
@@ -302,7 +305,7 @@ def test_bad_input_raises_and_the_buffer_goes_on(rank, world):
         (RuntimeError, lambda: buffer.low_latency_dispatch(x, ids * 0, 8, EXPERTS, use_fp8=False)),
         (RuntimeError, lambda: buffer.low_latency_dispatch(x, ids, 8, 6 + 2 * rank, use_fp8=False)),
         (RuntimeError, lambda: buffer.combine(*second[::4]) if rank else t.dispatch(buffer)),
-        (NotImplementedError, buffer.get_comm_stream),
+        (NotImplementedError, buffer.get_local_buffer_tensor),
     ]:
         with raises(error):
             call()

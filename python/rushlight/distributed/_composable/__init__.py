@@ -1,1 +1,3 @@
-"""An older path to `fully_shard`."""
+"""Parallelism that changes a module in place, rather than wrapping it."""
+
+from rushlight.distributed._composable.replicate import replicate as replicate

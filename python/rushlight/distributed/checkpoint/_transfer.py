@@ -11,6 +11,7 @@ import rushlight
 from rushlight import Size, Tensor
 from rushlight import distributed as dist
 from rushlight._unsupported import refuse
+from rushlight.distributed.checkpoint.default_planner import DefaultLoadPlanner, DefaultSavePlanner
 from rushlight.distributed.checkpoint.filesystem import FileSystemReader, FileSystemWriter
 from rushlight.distributed.checkpoint.metadata import (
     BytesStorageMetadata,
@@ -104,14 +105,17 @@ def _own_chunk(name: str, tensor: Tensor) -> tuple[Tensor, ChunkStorageMetadata]
     return tensor.detach(), ChunkStorageMetadata(Size(offsets), tensor.shape)
 
 
-def _states_of(state_dict: Mapping[str, Any]) -> dict[str, Any]:
+def states_of(state_dict: Mapping[str, Any]) -> dict[str, Any]:
     """In the same order on every rank, since asking for a state may run collectives."""
     asked = sorted((key for key, each in state_dict.items() if isinstance(each, Stateful)), key=str)
     return {**state_dict, **{key: state_dict[key].state_dict() for key in asked}}
 
 
 def _storage(kind: type[T], given: Any, checkpoint_id: Any, planner: Any) -> T:
-    if planner is not None or not isinstance(given, kind | None):
+    is_default = type(planner) in (DefaultLoadPlanner, DefaultSavePlanner)
+    if is_default and not planner.flatten_state_dict:
+        refuse("flatten_state_dict=False in torch.distributed.checkpoint")
+    if not (planner is None or is_default) or not isinstance(given, kind | None):
         refuse("a custom planner, reader or writer in torch.distributed.checkpoint")
     if given is None and not checkpoint_id:
         raise RuntimeError("a checkpoint needs a checkpoint_id, or a reader or writer")
@@ -141,7 +145,7 @@ def save(
     """
     writer = _storage(FileSystemWriter, storage_writer, checkpoint_id, planner)
     ranks, values = _Ranks(process_group, no_dist), dict[MetadataIndex, Any]()
-    states = _states_of(state_dict)
+    states = states_of(state_dict)
 
     def offer() -> tuple[str, list[tuple[Any, ...]]]:
         offers: list[tuple[Any, ...]] = []
@@ -234,7 +238,7 @@ def load(
 ) -> None:
     """Fills `state_dict` in place. Names, shapes and files are checked before anything changes."""
     reader = _storage(FileSystemReader, storage_reader, checkpoint_id, planner)
-    ranks, states = _Ranks(process_group, no_dist), _states_of(state_dict)
+    ranks, states = _Ranks(process_group, no_dist), states_of(state_dict)
     reads: list[
         tuple[Any, Any, Any]
     ] = []  # (place, entry or tensor, subscript of the stored chunk)
@@ -243,6 +247,8 @@ def load(
         metadata = reader.read_metadata()
         for name, entry in _flattened(states).items():
             if (stored := metadata.state_dict_metadata.get(name)) is None:
+                if getattr(planner, "allow_partial_load", False):
+                    continue
                 raise RuntimeError(f"Missing key in checkpoint state_dict: {name}")
             is_tensor = isinstance(entry.value, Tensor)
             if isinstance(stored, BytesStorageMetadata) and not is_tensor:

@@ -10,6 +10,7 @@ import rushlight
 from rushlight import Tensor, nn
 from rushlight import distributed as dist
 from rushlight._unsupported import refuse
+from rushlight.distributed.algorithms._checkpoint.checkpoint_wrapper import _CHECKPOINT_PREFIX
 from rushlight.distributed.tensor import DTensor, distribute_tensor
 from rushlight.optim import SGD, Optimizer
 from rushlight.optim._first_order import FirstOrder
@@ -33,25 +34,25 @@ class StateDictOptions:
 
 def _checked(options: StateDictOptions | None, submodules: object = None) -> StateDictOptions:
     options = options or StateDictOptions()
-    if submodules or options.flatten_optimizer_state_dict:
-        refuse("submodules or flatten_optimizer_state_dict in a distributed state dict")
+    if submodules:
+        refuse("submodules in a distributed state dict")
     if options.broadcast_from_rank0 and not options.full_state_dict:
         raise ValueError("broadcast_from_rank0 needs full_state_dict")
     return options
 
 
 def _plain_names(model: nn.Module, names: Iterable[str]) -> dict[str, str]:
-    """Each name without the `module` that DistributedDataParallel puts in it."""
+    """Each name without what DistributedDataParallel and checkpoint wrappers put in it."""
     wrappers = [
-        f"{path}.".lstrip(".")
+        f"{path}.".lstrip(".").replace(_CHECKPOINT_PREFIX, "")
         for path, each in model.named_modules()
         if isinstance(each, nn.parallel.DistributedDataParallel)
     ]
     plain = {}
     for name in names:
-        plain[name] = name
+        plain[name] = name.replace(_CHECKPOINT_PREFIX, "")
         for prefix in reversed(wrappers):
-            if name.startswith(prefix + "module."):
+            if plain[name].startswith(prefix + "module."):
                 plain[name] = prefix + plain[name][len(prefix + "module.") :]
     return plain
 
@@ -89,7 +90,7 @@ def _placed_like(value: Any, model: Any) -> Any:
 
 def _frozen(model: nn.Module, options: StateDictOptions) -> set[str]:
     named = model.named_parameters(remove_duplicate=False) if options.ignore_frozen_params else ()
-    return {name for name, each in named if not each.requires_grad}
+    return {name.replace(_CHECKPOINT_PREFIX, "") for name, each in named if not each.requires_grad}
 
 
 def get_model_state_dict(
@@ -171,7 +172,29 @@ def get_optimizer_state_dict(
             merged["param_groups"].append(
                 group | {"params": [named[i][0] for i in group["params"]]}
             )
-    return _exported(merged, options)
+    return _exported(_flat(merged) if options.flatten_optimizer_state_dict else merged, options)
+
+
+def _flat(nested: dict[str, Any]) -> dict[str, Any]:
+    """Each parameter has its own copy of its group's options, so ranks may group differently."""
+    groups = {name: group for group in nested["param_groups"] for name in group["params"]}
+    return {
+        f"{part}.{name}.{key}": value
+        for part, entries in [("state", nested["state"]), ("param_groups", groups)]
+        for name, entry in entries.items()
+        for key, value in entry.items()
+        if key != "params"
+    }
+
+
+def _nested(flat: dict[str, Any]) -> dict[str, Any]:
+    parts: dict[str, dict[str, Any]] = {"state": {}, "param_groups": {}}
+    for path, value in flat.items():
+        part, _, rest = path.partition(".")
+        name, _, key = rest.rpartition(".")
+        parts[part].setdefault(name, {})[key] = value
+    groups = [options | {"params": [name]} for name, options in parts["param_groups"].items()]
+    return {"state": parts["state"], "param_groups": groups}
 
 
 def set_optimizer_state_dict(
@@ -182,6 +205,7 @@ def set_optimizer_state_dict(
     options: StateDictOptions | None = None,
 ) -> None:
     given = _from_first_rank(optim_state_dict, _checked(options))
+    given = given if "param_groups" in given else _nested(given)
     saved_groups = {name: group for group in given["param_groups"] for name in group["params"]}
     for optimizer in _listed(optimizers):
         named = _parameter_names(model, optimizer)

@@ -103,6 +103,8 @@ class FSDPModule:
     def set_gradient_divide_factor(self, factor: float) -> None:
         self._fsdp_unit.divisor = factor
 
+    set_reduce_scatter_divide_factor = set_gradient_divide_factor
+
     def set_force_sum_reduction_for_comms(self, enable: bool) -> None:
         """Either way, gradients are divided on each rank and then summed."""
 
@@ -165,9 +167,11 @@ def fully_shard(
             )
         if isinstance(root, FSDPModule):
             raise AssertionError("fully_shard has been applied to this module already")
-    if not isinstance(reshard_after_forward, bool | None):
-        refuse("a number as reshard_after_forward of fully_shard")
     mesh = mesh or _default_mesh()
+    if not isinstance(reshard_after_forward, bool | None):
+        if reshard_after_forward not in (1, mesh.shape[-1]):
+            refuse("resharding among only some of the ranks after the forward pass")
+        reshard_after_forward = reshard_after_forward != 1
     if mesh.ndim > 2:
         raise ValueError(f"fully_shard takes a mesh of one or two dimensions, not {mesh}")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -16,6 +17,7 @@ from rushlight._unsupported import refuse
 from rushlight.autograd import Function
 from rushlight.distributed.device_mesh import DeviceMesh
 from rushlight.distributed.tensor._dtensor import DTensor, is_recorded, wrap
+from rushlight.distributed.tensor._loss import sharded_cross_entropy
 from rushlight.distributed.tensor._rules import RULES, Call, Plan, makes_new_elements, reduced_dims
 from rushlight.distributed.tensor._utils import Chunked, Placements, checked, is_strided, moved
 from rushlight.distributed.tensor.placement_types import Partial, Placement, Replicate, Shard
@@ -33,6 +35,23 @@ _RANDOM = set(
     randint_like randn_like random rrelu uniform
     """.split()
 )
+
+
+class _Switches(threading.local):
+    replicates_plain = shards_loss = False
+
+
+_switches = _Switches()
+
+
+@contextmanager
+def switched_on(name: str) -> Iterator[None]:
+    before = getattr(_switches, name)
+    setattr(_switches, name, True)
+    try:
+        yield
+    finally:
+        setattr(_switches, name, before)
 
 
 _watches: weakref.WeakSet[WriteWatch] = weakref.WeakSet()
@@ -240,7 +259,19 @@ def _new_tensor(call: Call) -> Any:
     return wrap(made, mesh, checked(None, mesh, 0), made.shape)
 
 
+def _unscale(call: Call) -> Any:
+    """GradScaler's step, after which all ranks know whether any has found an overflow."""
+    gradients, found, factor = call.args
+    spread = [each for each in gradients if isinstance(each, DTensor)]
+    call.function([getattr(each, "_local_tensor", each) for each in gradients], found, factor)
+    for mesh in dict.fromkeys(each.device_mesh for each in spread):
+        for group in mesh.get_all_groups():
+            dist.all_reduce(found, dist.ReduceOp.MAX, group)
+    return []
+
+
 _COMPOSED: dict[str, Callable[[Call], Any]] = {
+    "amp_foreach_non_finite_check_and_unscale": _unscale,
     "mean": _mean,
     "linalg_vector_norm": _vector_norm,
     "reshape_as": lambda call: call.tensors[0].reshape(call.tensors[1].shape),
@@ -299,6 +330,12 @@ def dispatch(
         return call.tensors[0].to(call.tensors[1].device, call.tensors[1].dtype)
     if call.name in _COMPOSED:
         return _COMPOSED[call.name](call)
+    if in_place and isinstance(args[0] if args else None, list | tuple):
+        refuse(f"{name} of a list of DTensors")
+    if name == "cross_entropy_loss" and _switches.shards_loss:
+        if (loss := sharded_cross_entropy(call)) is not None:
+            return loss
+        is_users = False  # Its plain tensors are replicated.
 
     mesh = call.operands[0].device_mesh
     if any(each.device_mesh is not mesh and each.device_mesh != mesh for each in call.operands):
@@ -335,7 +372,7 @@ def _with_replicas(call: Call, mesh: DeviceMesh, is_users: bool, in_place: bool)
     def replica(x: Tensor) -> Tensor:
         if isinstance(x, DTensor):
             return x
-        if is_users and x.numel() != 1:
+        if is_users and x.numel() != 1 and not _switches.replicates_plain:
             raise RuntimeError(
                 f"{call.name} got mixed torch.Tensor and DTensor; make the plain one a DTensor, "
                 "with DTensor.from_local or distribute_tensor"

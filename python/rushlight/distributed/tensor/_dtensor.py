@@ -7,7 +7,7 @@ plain tensors, and no derivative needs a sharding rule.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from types import FunctionType
+from types import FunctionType, SimpleNamespace
 from typing import Any, NoReturn
 
 import rushlight
@@ -212,6 +212,14 @@ class DTensor(Tensor):
         vars(Tensor)["data"].__set__(self, source)
         self._local_tensor, self._is_cut_off = source._local_tensor.data, source._is_cut_off
         self.device_mesh, self.placements = source.device_mesh, source.placements
+
+    @property
+    def _spec(self) -> Any:
+        """Private in PyTorch, and yet libraries read the layout from it."""
+        mesh = self.device_mesh
+        return SimpleNamespace(
+            mesh=mesh, device_mesh=mesh, placements=self.placements, shape=self.shape
+        )
 
     @property
     def T(self) -> Tensor:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from typing import Any
 
 import rushlight
 from rushlight import _C, Tensor
 from rushlight import distributed as dist
 from rushlight._unsupported import refuse
+from rushlight.autograd import Function
+from rushlight.distributed.algorithms.join import Join, Joinable, JoinHook
 from rushlight.nn.modules.module import Module
 from rushlight.nn.parameter import UninitializedParameter
 from rushlight.utils._pytree import tree_leaves, tree_map_only
@@ -57,23 +59,74 @@ def tensors_in(value: Any) -> Iterator[Tensor]:
             yield from tensors_in([getattr(leaf, each.name) for each in dataclasses.fields(leaf)])
 
 
-def _copy_first_ranks(tensors: Sequence[Tensor], group: Any) -> None:
-    """Autograd does not see the writes, so two forward passes may precede a backward one."""
+def copy_from_rank(
+    tensors: Sequence[Tensor], group: Any, root: int = 0, counts_writes: bool = False
+) -> None:
+    """Unless `counts_writes`, autograd sees nothing, so two forward passes may precede a backward
+    one; but nor does autocast, which keeps copies of weights."""
     small: dict[object, list[Tensor]] = {}
     for tensor in tensors:
         if tensor.nbytes < _SMALL_BYTES:
             small.setdefault((tensor.dtype, tensor.device), []).append(tensor.data)
         else:
-            dist.broadcast(tensor, group=group, group_src=0)
+            dist.broadcast(tensor, group=group, group_src=root)
     for alike in small.values():
         flat = rushlight.cat([each.reshape(-1) for each in alike])
-        dist.broadcast(flat, group=group, group_src=0)
-        if group.rank() != 0:
+        dist.broadcast(flat, group=group, group_src=root)
+        if group.rank() != root:
             for each, part in zip(alike, flat.split([each.numel() for each in alike])):
                 each.copy_(part.view(each.shape))
+    for tensor in tensors if counts_writes else ():
+        _C.increment_version(tensor)
 
 
-class DistributedDataParallel(Module):
+class _NoGradients(Function):
+    @staticmethod
+    def forward(ctx: Any, buckets: Any, *parameters: Tensor) -> Tensor:
+        ctx.buckets = buckets
+        return rushlight.zeros((), device="cpu")
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[None, ...]:
+        ctx.buckets.expect_gradients()
+        return (None,) * len(ctx.needs_input_grad)
+
+
+class _AddZeros(JoinHook):
+    """A rank that has finished goes through the others' steps, without gradients of its own. It
+    gets their averages, which a sharded optimiser needs, until all have finished."""
+
+    def __init__(self, model: DistributedDataParallel) -> None:
+        self._model, self._kept = model, list[Tensor | None]()
+
+    def main_hook(self) -> None:
+        model = self._model
+        if model._agree_on_step(False, False, False):
+            self._kept = self._kept or [each.grad for each in model._trained]
+            for each in model._trained:
+                each.grad = None
+            model._buckets.prepare()
+            model._buckets.arm(True)
+            with rushlight.enable_grad():
+                _NoGradients.apply(model._buckets, *model._trained).backward()
+
+    def post_hook(self, is_last_joiner: bool) -> None:
+        model, group = self._model, self._model.process_group
+        for parameter, gradient in zip(model._trained, self._kept):
+            parameter.grad = gradient
+        root = rushlight.tensor(group.rank() if is_last_joiner else -1, device="cpu")
+        dist.all_reduce(root, dist.ReduceOp.MAX, group)
+        named = model.module.named_parameters(), model.module.named_buffers()
+        tensors = [
+            each
+            for part in named[: 1 + model.broadcast_buffers]
+            for each in model._shared(part).values()
+        ]
+        copy_from_rank(tensors, group, int(root), counts_writes=True)
+        model.require_forward_param_sync = True
+
+
+class DistributedDataParallel(Module, Joinable):
     """Starts every rank from rank 0's parameters, and averages gradients during `backward`."""
 
     def __init__(
@@ -134,9 +187,7 @@ class DistributedDataParallel(Module):
         if init_sync:
             self._check_that_ranks_match(parameters)
             buffers = self._shared(module.named_buffers()) if starts_with_buffers else {}
-            _copy_first_ranks([*parameters.values(), *buffers.values()], self.process_group)
-            for each in parameters.values():
-                _C.increment_version(each)  # Autocast keeps copies of weights.
+            copy_from_rank([*parameters.values(), *buffers.values()], self.process_group, 0, True)
         self._watch_gradients()
 
     def _shared(self, named: Iterator[tuple[str, Any]]) -> dict[str, Tensor]:
@@ -189,28 +240,56 @@ class DistributedDataParallel(Module):
         self._trained, self._has_comm_hook = [*trained.values()], False
         self._leaf_hooks: list[Any] = []
         options = self.bucket_bytes_cap, self.find_unused_parameters, self.static_graph
-        self._buckets = _C.GradientBuckets(
+        self._buckets: Any = _C.GradientBuckets(
             self.process_group._core, self._trained, [*trained], *options
         )
 
-    def forward(self, *inputs: Any, **kwargs: Any) -> Any:
-        averages = rushlight.is_grad_enabled() and self.require_backward_grad_sync
+    def _share_buffers(self, root: int) -> None:
+        if self.broadcast_buffers and self.process_group.size() > 1:
+            buffers = self._shared(self.module.named_buffers())
+            copy_from_rank([*buffers.values()], self.process_group, root)
+
+    def _agree_on_step(self, is_active: bool, shares_buffers: bool, averages: bool) -> bool:
+        """Inside `join`, the ranks that have finished learn what the others do in this step.
+        Returns whether that averages gradients."""
+        own = rushlight.tensor([is_active, shares_buffers, averages], device="cpu")
+        dist.all_gather_single(
+            told := own.new_empty(self.process_group.size(), 3), own, self.process_group
+        )
+        active, sharing, averaging = told.t().tolist()
+        self._buckets.divide_by(len(active) if self._divides_by_all else max(sum(active), 1))
+        if any(sharing):
+            self._share_buffers(active.index(True))
+        return any(averaging)
+
+    def _before_forward(self, inputs: Any, kwargs: Any) -> tuple[Any, Any]:
         if rushlight.is_grad_enabled():
             self._buckets.prepare()
-        if self.broadcast_buffers and self.require_forward_param_sync:
-            if self.process_group.size() > 1:
-                buffers = self._shared(self.module.named_buffers())
-                _copy_first_ranks([*buffers.values()], self.process_group)
+        if self._join is not None:
+            Join.notify_join_context(self)
+            averages = rushlight.is_grad_enabled() and self.require_backward_grad_sync
+            self._agree_on_step(True, self.require_forward_param_sync, averages)
+        else:
+            self._buckets.divide_by(self.process_group.size())
+            if self.require_forward_param_sync:
+                self._share_buffers(0)
         if self.device_ids:
             device = rushlight.device("cuda", self.device_ids[0])
             inputs, kwargs = tree_map_only(Tensor, lambda x: x.to(device), (inputs, kwargs))
-        output = self.module(*inputs, **kwargs)
+        return inputs, kwargs
+
+    def _after_forward(self, output: Any) -> Any:
+        averages = rushlight.is_grad_enabled() and self.require_backward_grad_sync
         self.require_forward_param_sync = averages
         if averages:
             self._expect_backward(output)
         elif rushlight.is_grad_enabled():
             self._buckets.arm(False)
         return output
+
+    def forward(self, *inputs: Any, **kwargs: Any) -> Any:
+        inputs, kwargs = self._before_forward(inputs, kwargs)
+        return self._after_forward(self.module(*inputs, **kwargs))
 
     def _expect_backward(self, output: Any) -> None:
         """Has the next backward pass averaged."""
@@ -256,8 +335,34 @@ class DistributedDataParallel(Module):
         self._buckets.reduce_with(start)
         self._has_comm_hook = True
 
-    def join(self, *args: object, **kwargs: object) -> NoReturn:
-        refuse("DistributedDataParallel.join")
+    def join(
+        self,
+        divide_by_initial_world_size: bool = True,
+        enable: bool = True,
+        throw_on_early_termination: bool = False,
+    ) -> Join:
+        """In here ranks may take different numbers of steps. All end with the last one's model."""
+        options = {"divide_by_initial_world_size": divide_by_initial_world_size}
+        return Join([self], enable, throw_on_early_termination, **options)
+
+    def join_hook(self, **kwargs: Any) -> JoinHook:
+        self._divides_by_all = kwargs.get("divide_by_initial_world_size", True)
+        return _AddZeros(self)
+
+    @property
+    def join_device(self) -> rushlight.device:
+        return self.device
+
+    @property
+    def join_process_group(self) -> Any:
+        return self.process_group
+
+    def _set_static_graph(self) -> None:
+        if self._has_comm_hook and not self.static_graph:
+            raise RuntimeError("call _set_static_graph before register_comm_hook")
+        if not self.static_graph:
+            self.static_graph, self._buckets = True, None
+            self._watch_gradients()
 
     @staticmethod
     def _set_params_and_buffers_to_ignore_for_model(module: Module, names: Sequence[str]) -> None:
@@ -266,7 +371,7 @@ class DistributedDataParallel(Module):
     def __getstate__(self) -> dict[str, Any]:
         if self.process_group is not dist.group.WORLD:
             raise RuntimeError("DistributedDataParallel can be copied only with the default group")
-        live = ("process_group", "_buckets", "_trained", "_leaf_hooks")
+        live = ("process_group", "_buckets", "_trained", "_leaf_hooks", "_join")
         return {name: value for name, value in vars(self).items() if name not in live}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from fnmatch import fnmatch
 
 from rushlight import nn
-from rushlight._unsupported import unsupported as _unsupported
 from rushlight.distributed.device_mesh import DeviceMesh, current_mesh
+from rushlight.distributed.tensor._dispatch import switched_on
 from rushlight.distributed.tensor.parallel.style import *  # noqa: F403
 from rushlight.distributed.tensor.parallel.style import ParallelStyle
 
-loss_parallel = _unsupported("distributed.tensor.parallel.loss_parallel")
+
+def loss_parallel() -> AbstractContextManager[None]:
+    """In here, `cross_entropy` takes logits that are sharded by class, and plain targets."""
+    return switched_on("shards_loss")
 
 
 def parallelize_module(

@@ -1,0 +1,1 @@
+"""Activation checkpoints as modules."""
