@@ -12,4 +12,6 @@ endif()
 file(GLOB binding_sources CONFIGURE_DEPENDS src/python/*.cpp)
 Python_add_library(_C MODULE WITH_SOABI ${binding_sources})
 target_link_libraries(_C PRIVATE rushlight)
+# See src/python/interpreter.cpp.
+target_link_options(_C PRIVATE LINKER:--wrap=__gxx_personality_v0)
 set_target_properties(_C PROPERTIES CXX_VISIBILITY_PRESET hidden)

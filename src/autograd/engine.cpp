@@ -11,6 +11,7 @@
 #include "rushlight/tensor/batch.h"
 #include "rushlight/tensor/handles.h"
 #include "rushlight/tensor/profiler.h"
+#include "rushlight/tensor/running_op.h"
 
 namespace rushlight::autograd {
 namespace {
@@ -41,6 +42,8 @@ Tensor summed_over_finished_batches(Tensor gradient, const Output& output) {
 
 /// Fused backward kernels are chosen when grad mode is off, and know nothing of transforms.
 Tensors apply_node(Node& node, const Gradients& gradients, TensorList incoming) {
+  const Box arguments(incoming);
+  const RunningOp running({}, {&arguments, 1});
   bool transformed = is_forward_mode_active();
   for (const Output& output : node.outputs) transformed |= !output.batch_levels.empty();
   for (const Tensor& gradient : incoming) transformed |= gradient.defined() && is_batched(gradient);
@@ -79,7 +82,8 @@ Tensor conform(Tensor gradient, const Output& output, const Node& source, size_t
           "compatible with {}",
           source.name(), index, gradient.sizes(), output.sizes);
     }
-    gradient = handles::sum_to_size(gradient, output.sizes);
+    // A copy, since another thread may give a leaf new data meanwhile.
+    gradient = handles::sum_to_size(gradient, Shape(output.sizes));
   }
   if (gradient.dtype() == output.dtype && gradient.device() == output.device) return gradient;
   return handles::to(gradient, output.device, output.dtype);

@@ -1,9 +1,12 @@
 #include "rushlight/autograd/history.h"
 
+#include <pthread.h>
+
 #include <limits>
 #include <thread>
 
 #include "rushlight/base/blocking.h"
+#include "rushlight/base/release.h"
 #include "rushlight/tensor/batch.h"
 #include "rushlight/tensor/conjugation.h"
 #include "rushlight/tensor/handles.h"
@@ -12,7 +15,15 @@ namespace rushlight::autograd {
 namespace {
 
 struct History final : Shared {
-  ~History() override { leave(); }
+  ~History() override {
+    struct Holder final : Shared {
+      explicit Holder(Tensor tensor) : tensor(std::move(tensor)) {}
+      Tensor tensor;
+    };
+    leave();
+    // A grad may have a grad, and so on.
+    if (grad.defined() && grad.impl()->autograd) release_in_turn(make_ref<Holder>(std::move(grad)));
+  }
 
   Output& output() const { return edge.node->outputs[edge.index]; }
   /// Stops receiving the gradient at `edge`.
@@ -27,7 +38,8 @@ struct History final : Shared {
   uint32_t epoch = 0;
   /// For a view, the base's epoch when `edge` was made.
   uint32_t base_epoch = 0;
-  std::atomic<bool> accumulating = false;
+  /// The `generation` in which a thread took the AccumulationLock; 0 if none has it.
+  std::atomic<uint32_t> accumulating = 0;
 };
 
 constexpr uint64_t kAccumulatorSequence = std::numeric_limits<uint64_t>::max();
@@ -110,21 +122,25 @@ void refresh_view(const Tensor& view) {
   set_history(view, gradient_edge(Placement(view).view_of(base)));
 }
 
+/// Counts forks. A lock that was taken before one has no holder in the child.
+uint32_t generation = 1;
+[[maybe_unused]] const int kForkHandler = pthread_atfork(nullptr, nullptr, [] { ++generation; });
+
 /// Serialises accumulation into one tensor. A thread that waits lets the others run.
 class AccumulationLock {
  public:
   explicit AccumulationLock(History& history) : flag_(history.accumulating) {
-    while (flag_.exchange(true, std::memory_order_acquire)) {
+    while (flag_.exchange(generation, std::memory_order_acquire) == generation) {
       const BlockingScope waiting;
       std::this_thread::yield();
     }
   }
-  ~AccumulationLock() { flag_.store(false, std::memory_order_release); }
+  ~AccumulationLock() { flag_.store(0, std::memory_order_release); }
   AccumulationLock(const AccumulationLock&) = delete;
   AccumulationLock& operator=(const AccumulationLock&) = delete;
 
  private:
-  std::atomic<bool>& flag_;
+  std::atomic<uint32_t>& flag_;
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include "rushlight/autograd/history.h"
 #include "rushlight/base/scoped_value.h"
 #include "rushlight/tensor/operator.h"
+#include "rushlight/tensor/running_op.h"
 
 namespace rushlight::autograd {
 namespace {
@@ -29,6 +30,25 @@ Tensor unpacked(const SavedHooks::Packed& packed) {
   Layers& suppressed = thread_state().suppressed;
   const ScopedValue<Layers> as_usual(suppressed, suppressed & ~bit(Layer::Autocast));
   return packed.unpack();
+}
+
+/// A derivative relies on the shape that it saved, which `data`, `set_` and a hook can change
+/// without counting a write. So a hash of the shape is added to the version that is kept.
+uint32_t hash_of_shape(const Tensor& tensor) {
+  uint64_t hash = 0;
+  for (const int64_t size : tensor.sizes()) hash = (hash + size + 1) * 0x9e3779b97f4a7c15;
+  return hash >> 32;
+}
+
+[[noreturn]] void fail_changed(const Tensor& tensor, uint32_t expected, bool was_packed) {
+  if (was_packed || expected > tensor.version()) {
+    fail("a tensor that was saved for backward has had its shape changed to {} by {}",
+         tensor.sizes(), was_packed ? "an unpack hook" : "an inplace operation or through .data");
+  }
+  fail(
+      "one of the variables needed for gradient computation has been modified by an inplace "
+      "operation: the {} tensor of shape {} is at version {}; expected version {} instead.",
+      tensor.dtype(), tensor.sizes(), tensor.version(), expected);
 }
 
 }  // namespace
@@ -67,8 +87,9 @@ Saved::Saved(const Tensor& result, Node& node, uint32_t index) : producer_(&node
 
 void Saved::keep(Tensor tensor) {
   ++saved_count;
+  version_ = hash_of_shape(tensor);
   if (innermost_hooks == nullptr) [[likely]] {
-    version_ = tensor.version();
+    version_ += tensor.version();
     tensor_ = std::move(tensor);
     return;
   }
@@ -82,11 +103,12 @@ Tensor Saved::operator*() const {
   const Ref<SavedHooks::Packed> packed = packed_;
   Tensor tensor = packed ? unpacked(*packed) : tensor_;
   if (!tensor.defined()) return {};
-  if (!packed && tensor.version() != version_) {
-    fail(
-        "one of the variables needed for gradient computation has been modified by an inplace "
-        "operation: the {} tensor of shape {} is at version {}; expected version {} instead.",
-        tensor.dtype(), tensor.sizes(), tensor.version(), version_);
+  const uint32_t expected = version_ - hash_of_shape(tensor);
+  if (expected != (packed ? 0 : tensor.version())) {
+    fail_changed(tensor, expected, static_cast<bool>(packed));
+  }
+  if (tensor.impl()->wrapper != nullptr || !tensor.storage()->is_unique()) {
+    RunningOp::also_uses(tensor);
   }
   if (!packed && (producer_ == nullptr || !is_grad_enabled())) return tensor;
   tensor = without_history(tensor);

@@ -1,6 +1,5 @@
 #include "rushlight/base/thread_pool.h"
 
-#include <fcntl.h>
 #include <linux/futex.h>
 #include <pthread.h>
 #include <sched.h>
@@ -13,11 +12,10 @@
 #include <climits>
 #include <csignal>
 #include <cstdlib>
-#include <set>
 
+#include "rushlight/base/cores.h"
 #include "rushlight/base/environment.h"
 #include "rushlight/base/error.h"
-#include "rushlight/base/shape.h"
 
 namespace rushlight {
 namespace {
@@ -29,60 +27,13 @@ constexpr std::chrono::microseconds kSpinTime{1000};
 /// After this long, the thread that we wait for may well be waiting for this very core.
 constexpr std::chrono::microseconds kYieldTime{150};
 
-/// The start of a small text file; empty if it cannot be read.
-std::string read_text(const std::string& path) {
-  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (file < 0) return "";
-  char buffer[2048];
-  const ssize_t size = read(file, buffer, sizeof(buffer));
-  close(file);
-  return {buffer, static_cast<size_t>(std::max<ssize_t>(size, 0))};
-}
-
-int64_t cores_in_affinity() {
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0) return sysconf(_SC_NPROCESSORS_ONLN);
-  if (!read_text("/sys/devices/system/cpu/smt/active").starts_with('1')) return CPU_COUNT(&allowed);
-  std::set<std::string> cores;
-  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
-    if (!CPU_ISSET(cpu, &allowed)) continue;
-    const std::string siblings =
-        read_text(format("/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu));
-    cores.insert(siblings.empty() ? std::to_string(cpu) : siblings);
-  }
-  return static_cast<int64_t>(cores.size());
-}
-
-/// `text` is "quota period", where an absent quota is "max" or -1.
-int64_t cores_in_quota(const std::string& text) {
-  char* rest = nullptr;
-  const int64_t quota = std::strtoll(text.c_str(), &rest, 10);
-  const int64_t period = std::strtoll(rest, nullptr, 10);
-  return quota > 0 && period > 0 ? ceil_div(quota, period) : kMaxThreads;
-}
-
-int64_t cores_in_cgroup() {
-  int64_t cores = cores_in_quota(read_text("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") +
-                                 read_text("/sys/fs/cgroup/cpu/cpu.cfs_period_us"));
-  // In version 2, every group from ours up to the root may set a quota.
-  const std::string groups = '\n' + read_text("/proc/self/cgroup");
-  const size_t line = groups.find("\n0::/");
-  if (line == std::string::npos) return cores;
-  std::string group = groups.substr(line + 4, groups.find('\n', line + 1) - line - 4);
-  while (true) {
-    cores = std::min(cores, cores_in_quota(read_text("/sys/fs/cgroup" + group + "/cpu.max")));
-    if (group.empty()) return cores;
-    group.resize(group.rfind('/'));
-  }
-}
-
 int64_t initial_thread_count() {
   int64_t count = environment_count("RUSHLIGHT_NUM_THREADS").value_or(0);
   // OpenMP allows a list, and ignores what it cannot read.
   if (count == 0) {
     count = std::strtoll(environment("OMP_NUM_THREADS").value_or("").c_str(), nullptr, 10);
   }
-  return count > 0 ? std::min(count, kMaxThreads) : available_cores();
+  return std::min(count > 0 ? count : available_cores(), kMaxThreads);
 }
 
 /// Tells the core that this thread is only waiting.
@@ -118,13 +69,18 @@ class Signal {
  public:
   std::atomic<uint32_t> word = 0;
 
+  /// `meanwhile` is called every few milliseconds.
   template <class Predicate>
-  uint32_t wait(const Predicate& accepts) {
+  uint32_t wait(const Predicate& accepts, const FunctionRef<void()>* meanwhile = nullptr) {
+    constexpr timespec kNap{.tv_nsec = 10'000'000};
     uint32_t seen = 0;
     const auto done = [&] { return accepts(seen = word.load()); };
     if (spin_until(done)) return seen;
     ++sleepers_;
-    while (!done()) syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, seen, nullptr);
+    while (!done()) {
+      syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, seen, meanwhile != nullptr ? &kNap : nullptr);
+      if (meanwhile != nullptr) (*meanwhile)();
+    }
     --sleepers_;
     return seen;
   }
@@ -142,7 +98,8 @@ class Pool {
   using Body = FunctionRef<void(int64_t, int64_t)>;
 
   /// Returns false, having done nothing, if the pool is in use.
-  bool try_run(int64_t count, int64_t threads, const Body& body) {
+  bool try_run(int64_t count, int64_t threads, const Body& body,
+               const FunctionRef<void()>& waiting) {
     if (busy_.exchange(true, std::memory_order_acquire)) return false;
     start_workers(threads);
     share_out(count, std::min(threads, threads_));
@@ -155,7 +112,7 @@ class Pool {
     work(0);
     // A worker that has not arrived by now is not waited for.
     inside_.word -= kOpen;
-    inside_.wait([](uint32_t inside) { return inside == 0; });
+    inside_.wait([](uint32_t inside) { return inside == 0; }, &waiting);
     const std::exception_ptr error = std::exchange(error_, nullptr);
     failed_.store(false, std::memory_order_relaxed);
     busy_.store(false, std::memory_order_release);
@@ -203,6 +160,11 @@ class Pool {
 
   static void* serve(void* argument) {
     pthread_setname_np(pthread_self(), "rushlight");
+    // The first use of a library's thread-local memory allocates it, and aborts if that fails. So
+    // ours and that for exceptions are used now, and not first when memory has run out.
+    thread_local volatile int exceptions = 0;
+    exceptions = std::uncaught_exceptions();
+    static_cast<void>(exceptions);
     Seat& seat = *static_cast<Seat*>(argument);
     uint32_t served = 0;
     while (true) {
@@ -264,10 +226,6 @@ Pool& pool() {
 
 }  // namespace
 
-int64_t available_cores() {
-  return std::max<int64_t>(1, std::min(cores_in_affinity(), cores_in_cgroup()));
-}
-
 int64_t thread_count() {
   int64_t count = chosen_thread_count.load(std::memory_order_relaxed);
   if (count != 0) return count;
@@ -280,10 +238,11 @@ void set_thread_count(int64_t count) {
   chosen_thread_count = std::min(count, kMaxThreads);
 }
 
-void parallel_for(int64_t count, FunctionRef<void(int64_t, int64_t)> body) {
+void parallel_for(int64_t count, FunctionRef<void(int64_t, int64_t)> body,
+                  FunctionRef<void()> waiting) {
   if (count <= 0) return;
   const int64_t threads = std::min(count, thread_count());
-  if (threads == 1 || !pool().try_run(count, threads, body)) body(0, count);
+  if (threads == 1 || !pool().try_run(count, threads, body, waiting)) body(0, count);
 }
 
 }  // namespace rushlight

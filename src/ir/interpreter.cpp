@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <memory>
 
+#include "rushlight/base/interrupt.h"
 #include "rushlight/ir/evaluate.h"
 
 namespace rushlight::ir {
@@ -117,6 +118,7 @@ class Interpreter {
   }
 
   void run(const Region& region) {
+    watch_.check();
     for (const Instruction& instruction : region.body) run(instruction);
   }
 
@@ -380,6 +382,7 @@ class Interpreter {
   std::unique_ptr<Bits[]> memory_;
   std::vector<const Instruction*> asserts_;
   Fault fault_;
+  InterruptWatch watch_;
 };
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include "rushlight/ops/complex/expand.h"
 #include "rushlight/runtime/kernel_table.h"
 #include "rushlight/tensor/operator.h"
+#include "rushlight/tensor/running_op.h"
 
 namespace rushlight::ops {
 namespace {
@@ -68,6 +69,16 @@ class Pins {
  private:
   List<Storage*> storages_;
 };
+
+/// Puts `op` before the message of each check.
+void name_checks(ir::Region& region, std::string_view op) {
+  for (ir::Instruction& instruction : region.body) {
+    if (instruction.opcode == ir::Opcode::Assert && !instruction.text.starts_with(op)) {
+      instruction.text = format("{}: {}", op, instruction.text);
+    }
+    for (ir::Region& inner : instruction.regions) name_checks(inner, op);
+  }
+}
 
 runtime::Backend& planning_backend(Device device) {
   return runtime::backend(device.is_meta() ? kCPU : device);
@@ -161,6 +172,11 @@ void Launch::run(const Grid& grid, FunctionRef<void()> build) {
   if (device.is_meta() || grid.count() == 0) return;
   add_word(std::bit_cast<uint16_t>(device));
   const runtime::Executable* executable = runtime::find_kernel(key_);
+  if (executable == nullptr && !device.is_cpu()) {
+    // A failed check raises long after its op, so a kernel with checks has a version for each op.
+    add_word(std::hash<std::string_view>()(RunningOp::called_name()));
+    executable = runtime::find_kernel(key_);
+  }
   if (executable != nullptr && (grid.count() == 1 || !device.is_cpu())) [[likely]] {
     executable->launch(grid, slots_.data());
     return;
@@ -176,7 +192,12 @@ const runtime::Executable* Launch::load(FunctionRef<void()> build) {
     build();
     function = expand_complex(builder.finish());
   }
-  return runtime::add_kernel(key_, runtime::backend(storages_[0]->device()).load(function));
+  const Device device = storages_[0]->device();
+  if (!device.is_cpu()) {
+    name_checks(function.body, RunningOp::called_name());
+    if (ir::assertions(function).empty()) key_.pop_back();
+  }
+  return runtime::add_kernel(key_, runtime::backend(device).load(function));
 }
 
 }  // namespace detail

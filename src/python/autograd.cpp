@@ -127,7 +127,18 @@ class PythonHook final : public autograd::Hook {
 using HandleObject = Instance<Ref<PythonHook>>;
 PyTypeObject* handle_type;
 
+/// Called before each addition, so that hooks that come and go leave nothing behind.
+void drop_removed(autograd::Hooks& hooks) {
+  if (hooks.size() < hooks.capacity()) return;
+  std::erase_if(hooks, [](const Ref<autograd::Hook>& hook) {
+    const auto* own = dynamic_cast<PythonHook*>(hook.get());
+    return own != nullptr && own->callable() == nullptr;
+  });
+  hooks.reserve(2 * hooks.size());
+}
+
 Object add_node_hook(autograd::Hooks& hooks, PyObject* callable, PythonHook::Kind kind) {
+  drop_removed(hooks);
   auto hook = make_ref<PythonHook>(callable, kind);
   hooks.emplace_back(hook);
   return HandleObject::make(handle_type, std::move(hook));
@@ -228,6 +239,9 @@ void add_tensor_members() {
                   method("register_hook", "hook",
                          [](Self self, PyObject* callable) {
                            auto hook = make_ref<PythonHook>(callable, PythonHook::Kind::Tensor);
+                           if (const auto edge = autograd::gradient_edge(self); edge.node) {
+                             drop_removed(edge.node->outputs[edge.index].hooks);
+                           }
                            autograd::add_hook(self, hook);
                            return HandleObject::make(handle_type, std::move(hook));
                          }),

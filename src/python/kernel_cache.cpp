@@ -3,6 +3,7 @@
 #include "rushlight/runtime/kernel_cache.h"
 
 #include "rushlight/python/bind.h"
+#include "rushlight/runtime/kernel_table.h"
 
 namespace rushlight::python {
 namespace {
@@ -40,6 +41,7 @@ void install(PyObject* module) {
                    [](std::string_view key, std::string_view note) {
                      runtime::save_note(key, std::string(note));
                    }),
+          function("loaded_kernel_count", "", [] { return runtime::kernel_count(); }),
           function("cache_limit", "", [] { return runtime::cache_limit(); }),
           function("cache_usage", "", [] { return entries_and_bytes(runtime::cache_usage()); }),
           function("clear_cache", "", [] { return entries_and_bytes(runtime::clear_cache()); }),

@@ -11,6 +11,7 @@
 
 #include "rushlight/python/bind.h"
 #include "rushlight/tensor/addresses.h"
+#include "rushlight/tensor/running_op.h"
 
 namespace rushlight::python {
 namespace {
@@ -112,6 +113,7 @@ void move_to_segment(Storage& storage, int file) {
   if (!storage.device().is_cpu() || storage.hollow != nullptr || storage.layers != 0) {
     fail("share_memory_: only a CPU tensor outside vmap and forward mode can be shared");
   }
+  RunningOp::check_moving(storage, "move a tensor to shared memory");
   if (storage.pins != 0) {
     fail(
         "share_memory_: the tensor's memory cannot move while a NumPy array or another thread uses "

@@ -85,7 +85,8 @@ PyObject* create(PyTypeObject* type, PyObject* arguments, PyObject* keywords) {
 }
 
 void retain_wrapper(void* wrapper) { Py_INCREF(static_cast<PyObject*>(wrapper)); }
-void release_wrapper(void* wrapper) { Py_DECREF(static_cast<PyObject*>(wrapper)); }
+/// `noexcept`, so that a daemon thread is parked here: see interpreter.cpp.
+void release_wrapper(void* wrapper) noexcept { Py_DECREF(static_cast<PyObject*>(wrapper)); }
 
 const Part kTensorType{
     Part::kTypes, [](PyObject* module) {

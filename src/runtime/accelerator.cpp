@@ -28,6 +28,7 @@ void Accelerator::copy(void* to, const void* from, size_t bytes, Transfer transf
     // The result may be used on any stream. While there is only one, that needs no wait.
     if (has_side_streams()) {
       const BlockingScope blocking;
+      await_stream(stream.handle());
       wait_for_stream(stream.handle());
     }
   }
@@ -36,6 +37,7 @@ void Accelerator::copy(void* to, const void* from, size_t bytes, Transfer transf
 void Accelerator::synchronize() {
   refuse_if_capturing(device_, "synchronising the device");
   const BlockingScope blocking;
+  await_all_streams();
   wait_for_all_streams();
   raise_fault();
 }

@@ -62,6 +62,11 @@ class Accelerator : public Backend, public DiscreteMemory {
   virtual bool is_idle(Handle stream) = 0;
   virtual void wait_for_stream(Handle stream) = 0;
   virtual void wait_for_all_streams() = 0;
+  /// Each does most or all of the matching wait in a way that Ctrl-C can end, and comes before it
+  /// where a program asks to wait. No lock may be held.
+  virtual void await_stream(Handle /*stream*/) {}
+  virtual void await_all_streams() {}
+  virtual void await_event(Handle /*event*/) {}
   /// Keeps `stream` busy for that many clock cycles.
   virtual void spin(Handle stream, int64_t cycles) = 0;
 

@@ -66,6 +66,7 @@ void Event::synchronize() const {
   refuse_if_captured("wait for");
   Accelerator& device = accelerator(stream_->device());
   const BlockingScope blocking;
+  device.await_event(handle_);
   device.wait_for_event(handle_);
   device.raise_fault();
 }

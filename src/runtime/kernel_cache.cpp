@@ -17,6 +17,8 @@
 #include "rushlight/base/build_id.h"
 #include "rushlight/base/environment.h"
 #include "rushlight/ir/printer.h"
+#include "rushlight/runtime/allocator.h"
+#include "rushlight/runtime/compiling.h"
 
 // An entry is the file "<key>.kernel", which holds the binary and then its checksum. While it is
 // being written it is "<key>.kernel.<six letters>".
@@ -202,6 +204,18 @@ Hash key_of(const ir::Function& function, std::string_view target) {
   return XXH3_128bits(text.data(), text.size());
 }
 
+std::string compile_making_room(FunctionRef<std::string()> compile) {
+  try {
+    const Compiling compiling;
+    return compile();
+  } catch (const Error& error) {
+    if (error.kind() != OutOfMemoryError) throw;
+  }
+  empty_cache(kCPU);
+  const Compiling compiling;
+  return compile();
+}
+
 }  // namespace
 
 std::string cached_binary(const ir::Function& function, std::string_view target,
@@ -225,7 +239,7 @@ std::string cached_binary(const ir::Function& function, std::string_view target,
       return std::move(*binary);
     }
   }
-  std::string binary = compile();
+  std::string binary = compile_making_room(compile);
   ++compiled_count;
   compile_nanoseconds += std::chrono::nanoseconds(elapsed()).count();
   report("compiled");

@@ -14,6 +14,7 @@ struct Entry {
 
 constexpr int kBucketBits = 12;
 std::atomic<const Entry*> buckets[1 << kBucketBits];
+std::atomic<int64_t> added;
 
 std::atomic<const Entry*>& bucket(KernelKey key) {
   constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
@@ -35,7 +36,10 @@ const Executable* add_kernel(KernelKey key, std::unique_ptr<Executable> executab
   auto* entry = new Entry{key, std::move(executable), head.load()};
   while (!head.compare_exchange_weak(entry->next, entry)) {
   }
+  ++added;
   return entry->executable.get();
 }
+
+int64_t kernel_count() { return added; }
 
 }  // namespace rushlight::runtime

@@ -12,5 +12,6 @@ using KernelKey = List<uint64_t>;
 /// Null if there is none.
 const Executable* find_kernel(KernelKey key);
 const Executable* add_kernel(KernelKey key, std::unique_ptr<Executable> executable);
+int64_t kernel_count();
 
 }  // namespace rushlight::runtime

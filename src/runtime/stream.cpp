@@ -87,6 +87,7 @@ void Stream::synchronize() const {
   refuse_if_capturing(*this, "synchronising the stream");
   Accelerator& device = accelerator(device_);
   const BlockingScope blocking;
+  device.await_stream(handle_);
   device.wait_for_stream(handle_);
   device.raise_fault();
 }

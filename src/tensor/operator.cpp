@@ -4,6 +4,7 @@
 
 #include "rushlight/tensor/destination.h"
 #include "rushlight/tensor/handles.h"
+#include "rushlight/tensor/running_op.h"
 
 namespace rushlight {
 namespace {
@@ -77,7 +78,11 @@ void Operator::call_into(List<Box> arguments, TensorList outs) const {
   refuse_history(outs);
   std::optional<Destination> destination;
   if (outs.size() == 1 && can_be_offered(arguments, outs[0])) destination.emplace(name(), outs[0]);
-  Tensors results = call(arguments).tensors;
+  Tensors results = [&] {
+    const Box targets(outs);
+    const RunningOp running(name(), {&targets, 1});
+    return call(arguments).tensors;
+  }();
   refuse_history(results);  // That of a comparison, say, has none.
   if (destination && results.size() == 1) {
     if (results[0].is(outs[0])) return;
@@ -103,6 +108,7 @@ void Operator::call_into(List<Box> arguments, TensorList outs) const {
 
 Results Operator::dispatch(List<Box> arguments, bool in_place) const {
   if (arguments.size() == arity()) [[likely]] {
+    const RunningOp running(name(), arguments, in_place);
     return Call{*this, arguments, in_place, active_layers(arguments)}.proceed();
   }
   invariant(arguments.size() < arity(), "an op was given too many arguments");
@@ -137,7 +143,10 @@ Results Operator::run_on_backend(const Box* arguments, bool in_place) const {
 }
 
 void Operator::run_in_place(const Box* arguments) const {
-  const Tensor result = run_on_backend(arguments, false).as<Tensor>();
+  const Tensor result = [&] {
+    const RunningOp not_yet_writing(name(), {});
+    return run_on_backend(arguments, false).as<Tensor>();
+  }();
   const Tensor& target = arguments[0].tensor();
   if (schema_.is_view) {
     target.rebind(result.storage(), result.dtype(), result.sizes(), result.strides(),

@@ -5,10 +5,12 @@
 
 #include "rushlight/base/error.h"
 #include "rushlight/base/mapped_file.h"
+#include "rushlight/base/release.h"
 #include "rushlight/runtime/backend.h"
 #include "rushlight/runtime/graph.h"
 #include "rushlight/runtime/transfer.h"
 #include "rushlight/tensor/addresses.h"
+#include "rushlight/tensor/running_op.h"
 #include "rushlight/tensor/transfers.h"
 
 namespace rushlight {
@@ -34,7 +36,11 @@ Storage::Storage(Device device, void* data, int64_t bytes, Ref<Shared> owner, bo
       read_only_(read_only) {}
 
 Storage::~Storage() {
-  if (!owner_) runtime::deallocate(device_, allocation_);
+  if (owner_) {
+    release_in_turn(std::move(owner_));  // It may hold another storage, which has an owner too.
+  } else {
+    runtime::deallocate(device_, allocation_);
+  }
 }
 
 Ref<Storage> Storage::map_file(const std::string& path, bool shared, int64_t bytes) {
@@ -51,6 +57,7 @@ Ref<Storage> Storage::make_hollow(Device device, int64_t bytes, const char* reas
 
 void Storage::resize(int64_t bytes) {
   if (bytes == bytes_) return;
+  RunningOp::check_moving(*this, "resize a storage");
   if (!is_resizable()) {
     fail("cannot resize a storage of {} bytes to {}: its memory is shared with another owner",
          bytes_, bytes);

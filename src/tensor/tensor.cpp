@@ -4,6 +4,7 @@
 
 #include "rushlight/runtime/watch.h"
 #include "rushlight/tensor/conjugation.h"
+#include "rushlight/tensor/running_op.h"
 #include "rushlight/tensor/stride_order.h"
 
 namespace rushlight {
@@ -221,6 +222,7 @@ void Tensor::rebind(Ref<Storage> storage, DType dtype, IntList sizes, IntList st
   // Built aside, so that a refused geometry changes nothing. What it takes over is released last,
   // since that may run Python code.
   const Tensor fresh = over(std::move(storage), dtype, sizes, strides, offset);
+  RunningOp::check_rebinding(*this, fresh);
   TensorImpl& from = *fresh.impl_;
   TensorImpl& to = *impl_;
   if (to.storage != from.storage) {

@@ -3,6 +3,7 @@
 #include "rushlight/backends/cuda/kernel.h"
 #include "rushlight/backends/cuda/recording.h"
 #include "rushlight/backends/cuda/transfers.h"
+#include "rushlight/backends/cuda/waiting.h"
 #include "rushlight/backends/cuda/window.h"
 
 namespace rushlight::cuda {
@@ -53,11 +54,6 @@ runtime::Chip describe(int device) {
           .near_bytes = attribute(Attribute::SharedBytesPerBlock, device),
           .far_bytes = attribute(Attribute::SecondLevelCacheBytes, device),
           .memory_bytes = static_cast<int64_t>(memory_bytes)};
-}
-
-bool is_ready(Status status, std::string_view doing) {
-  if (status != kNotReady) check(status, doing);
-  return status == kSuccess;
 }
 
 bool reaches(int device, int peer) {
@@ -201,6 +197,8 @@ class Gpu final : public runtime::Accelerator, public runtime::WindowSource {
     Handle stream = nullptr;
     check(context_.enter().StreamCreateWithPriority(&stream, kApartFromDefault, priority),
           "creating a stream");
+    const std::scoped_lock lock(streams_mutex_);
+    streams_.push_back(stream);
     return stream;
   }
 
@@ -220,6 +218,16 @@ class Gpu final : public runtime::Accelerator, public runtime::WindowSource {
 
   void wait_for_all_streams() override {
     check(context_.enter().CtxSynchronize(), "waiting for the device");
+  }
+
+  void await_stream(Handle stream) override { cuda::await_stream(context_.enter(), stream); }
+  void await_event(Handle event) override { cuda::await_event(context_.enter(), event); }
+
+  void await_all_streams() override {
+    std::unique_lock lock(streams_mutex_);
+    const SmallVector<Handle, 8> streams = streams_;
+    lock.unlock();
+    for (Handle stream : streams) await_stream(stream);
   }
 
   void spin(Handle stream, int64_t cycles) override {
@@ -341,6 +349,8 @@ class Gpu final : public runtime::Accelerator, public runtime::WindowSource {
   const compiler::simt::Target target_;
   Context context_;
   Transfers transfers_;
+  std::mutex streams_mutex_;
+  SmallVector<Handle, 8> streams_{kDefaultStream};  ///< Not those of other libraries.
   std::once_flag spin_loaded_;
   Handle spin_ = nullptr;
   std::array<std::once_flag, kMaxDevicesOfAType> peer_tried_;

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "rushlight/backends/cuda/waiting.h"
 #include "rushlight/base/blocking.h"
 
 namespace rushlight::cuda {
@@ -11,7 +12,7 @@ Transfers::Transfers(const Context& context)
       landing_(static_cast<std::byte*>(context.allocate_pinned(kSmallBytes + 2 * Area::kBytes))) {
   constexpr unsigned kWithoutTiming = 2;
   for (size_t i = 0; i < areas_.size(); ++i) {
-    areas_[i].memory = landing_ + kSmallBytes + i * Area::kBytes;
+    areas_[i].memory = landing_.load() + kSmallBytes + i * Area::kBytes;
     check(context.enter().EventCreate(&areas_[i].read, kWithoutTiming), "opening the device");
   }
 }
@@ -21,6 +22,7 @@ void Transfers::upload(DevicePointer to, const void* from, size_t bytes, Handle 
   const Driver& calls = context_.enter();
   if (bytes > kSmallBytes || stream != kDefaultStream) {
     const BlockingScope blocking;
+    await_stream(calls, stream);
     check(calls.MemcpyHtoDAsync(to, from, bytes, stream), kDoing);
     check(calls.StreamSynchronize(stream), kDoing);
     return;
@@ -41,12 +43,28 @@ void Transfers::upload(DevicePointer to, const void* from, size_t bytes, Handle 
 void Transfers::download(void* to, DevicePointer from, size_t bytes, Handle stream) {
   constexpr std::string_view kDoing = "copying from the device";
   const Driver& calls = context_.enter();
-  // A thread must not wait for the stream of another one that has the landing area.
-  const std::unique_lock lock(download_mutex_, std::try_to_lock);
-  const bool staged = lock && bytes <= kSmallBytes;
-  check(calls.MemcpyDtoHAsync(staged ? landing_ : to, from, bytes, stream), kDoing);
-  check(calls.StreamSynchronize(stream), kDoing);
-  if (staged) std::memcpy(to, landing_, bytes);
+  std::byte* landing = bytes <= kSmallBytes ? take_landing() : nullptr;
+  if (landing == nullptr) {
+    await_stream(calls, stream);
+    check(calls.MemcpyDtoHAsync(to, from, bytes, stream), kDoing);
+    check(calls.StreamSynchronize(stream), kDoing);
+    return;
+  }
+  try {
+    check(calls.MemcpyDtoHAsync(landing, from, bytes, stream), kDoing);
+    await_stream(calls, stream);
+  } catch (const std::exception&) {
+    landing_is_lost_ = true;  // The copy may yet arrive there, at any time.
+    throw;
+  }
+  std::memcpy(to, landing, bytes);
+  landing_ = landing;
+}
+
+std::byte* Transfers::take_landing() {
+  if (std::byte* landing = landing_.exchange(nullptr)) return landing;
+  if (!landing_is_lost_.exchange(false)) return nullptr;
+  return static_cast<std::byte*>(context_.allocate_pinned(kSmallBytes));
 }
 
 }  // namespace rushlight::cuda

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <mutex>
 
 #include "rushlight/backends/cuda/context.h"
@@ -29,12 +30,15 @@ class Transfers {
     Handle read = nullptr;  ///< An event, recorded when the area is full.
   };
 
+  /// Null while another thread has the landing area, since that one may wait for another stream.
+  std::byte* take_landing();
+
   const Context& context_;
   std::mutex upload_mutex_;
   std::array<Area, 2> areas_;
   size_t used_ = 0;  ///< Of the first area.
-  std::mutex download_mutex_;
-  std::byte* landing_;
+  std::atomic<std::byte*> landing_;
+  std::atomic<bool> landing_is_lost_ = false;
 };
 
 }  // namespace rushlight::cuda

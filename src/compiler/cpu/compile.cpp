@@ -10,11 +10,16 @@
 namespace rushlight::compiler::cpu {
 namespace {
 
-llvm::Target machine_for(const Target& target) {
+/// Several of LLVM's optimisations take quadratic time, so a kernel with more instructions than
+/// this goes without them.
+constexpr int64_t kMostOptimisedInstructions = 8192;
+
+llvm::Target machine_for(const Target& target, const Lowered& lowered) {
   return {.triple = std::string(target.triple()),
           .processor = std::string(target.processor),
           .features = std::string(target.features),
-          .passes = std::string(kLlvmPasses)};
+          .passes = std::string(kLlvmPasses),
+          .effort = lowered.instructions > kMostOptimisedInstructions ? 0 : 2};
 }
 
 }  // namespace
@@ -28,7 +33,7 @@ Lowered translate(const ir::Function& function, const Target& target) {
 
 std::string compile(const ir::Function& function, const Target& target) {
   const Lowered lowered = translate(function, target);
-  const llvm::Target machine = machine_for(target);
+  const llvm::Target machine = machine_for(target, lowered);
   if (debugging(Debug::Code)) {
     debug_print(lowered.text);
     debug_print(llvm::compile(lowered.text, machine, llvm::Output::Assembly));
@@ -38,12 +43,13 @@ std::string compile(const ir::Function& function, const Target& target) {
 }
 
 std::string assembly(const ir::Function& function, const Target& target) {
-  return llvm::compile(translate(function, target).text, machine_for(target),
-                       llvm::Output::Assembly);
+  const Lowered lowered = translate(function, target);
+  return llvm::compile(lowered.text, machine_for(target, lowered), llvm::Output::Assembly);
 }
 
 std::string llvm_text(const ir::Function& function, const Target& target) {
-  return llvm::compile(translate(function, target).text, machine_for(target), llvm::Output::Text);
+  const Lowered lowered = translate(function, target);
+  return llvm::compile(lowered.text, machine_for(target, lowered), llvm::Output::Text);
 }
 
 }  // namespace rushlight::compiler::cpu

@@ -14,6 +14,8 @@ struct Launch {
   /// A store that writes this much in all goes past the caches.
   int64_t bypass_bytes = INT64_MAX;
   ir::Fault fault;
+  /// A long program calls this every few milliseconds, and returns at once if told to.
+  bool (*should_stop)(Launch* launch) = [](Launch*) { return false; };
 };
 
 /// Runs one program. No other thread may use `scratch` meanwhile.

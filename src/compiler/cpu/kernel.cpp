@@ -14,6 +14,8 @@ using ir::Opcode;
 
 /// Buffers up to this size go on the stack, from where LLVM may move them to registers.
 constexpr int64_t kMostStackBytes = 512;
+/// They are never reused, so a kernel with very many keeps the rest in scratch memory.
+constexpr int64_t kMostStackBuffers = 1024;
 
 Kernel::Kernel(const ir::Function& function, const Target& target)
     : function(function),
@@ -187,7 +189,7 @@ Indices Kernel::extents(ir::Value value) {
 Value Kernel::allocate(int64_t bytes, int until) {
   // The slack is for a vector of the widest elements that is read past the end.
   const int64_t slack = 4 * code.target().vector_bytes;
-  if (bytes <= kMostStackBytes) {
+  if (bytes <= kMostStackBytes && stack_buffers_++ < kMostStackBuffers) {
     const int64_t lines = ceil_div(bytes + slack, kScratchAlignment);
     return code.allocate({format("[{} x {}]", lines, Type{"i8", kScratchAlignment})});
   }

@@ -85,6 +85,7 @@ class Kernel {
   std::vector<View> views_;
   std::vector<Reservation> reservations_;  ///< In order of address.
   int64_t scratch_bytes_ = 0;
+  int64_t stack_buffers_ = 0;
 };
 
 }  // namespace rushlight::compiler::cpu

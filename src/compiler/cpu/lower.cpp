@@ -6,6 +6,7 @@
 #include "rushlight/compiler/cpu/assign.h"
 #include "rushlight/compiler/cpu/entry.h"
 #include "rushlight/compiler/cpu/instructions.h"
+#include "rushlight/compiler/cpu/polling.h"
 #include "rushlight/compiler/cpu/sweep.h"
 #include "rushlight/compiler/passes/rewriter.h"
 
@@ -16,6 +17,9 @@ using ir::Instruction;
 using ir::Opcode;
 using ir::Region;
 using Reading = Kernel::Reading;
+
+/// In one basic block. LLVM's scheduler takes time quadratic in their number.
+constexpr int64_t kMostStores = 32;
 
 /// Walks the program in order, and lowers its control flow.
 ///
@@ -38,21 +42,38 @@ class Lowering {
       const Value slot = code_.address(DType::UInt64, {{"ptr"}, "%arguments"}, i);
       kernel_.bind(body.arguments[i], code_.read(kernel_.type(body.arguments[i]), slot, 0));
     }
+    polling_.start();
     lower(body);
     code_.statement("ret void");
     code_.end_function();
-    return {code_.text(), kernel_.scratch_bytes()};
+    return {code_.text(), kernel_.scratch_bytes(), instructions_};
   }
 
  private:
   using Buffers = std::vector<View>;  ///< One for each carried value, and empty for a scalar.
 
   void lower(const Region& region) {
+    int64_t stores = 0;
     for (const Instruction& instruction : region.body) {
       kernel_.now = kernel_.plan.time(instruction);
       lower(instruction);
+      const Opcode opcode = instruction.opcode;
+      if ((opcode == Opcode::Store || opcode == Opcode::BlockStore) &&
+          ++stores % kMostStores == 0) {
+        end_block();
+      }
     }
+    instructions_ += std::ssize(region.body);
     kernel_.now = kernel_.plan.time(region);
+  }
+
+  /// A branch that is never taken, which LLVM cannot know.
+  void end_block() {
+    const Value width = code_.emit({"i64"}, "load volatile i64, ptr %launch");
+    code_.when(code_.index(width) == 0, [&] {
+      code_.statement("ret void");
+      code_.begin_block(code_.new_label());
+    });
   }
 
   void lower(const Instruction& instruction) {
@@ -222,7 +243,8 @@ class Lowering {
     const auto goes_on = [&](const Values& now) {
       return code_.compare("icmp ne", now.back(), llvm::int64(0));
     };
-    state = code_.repeat_while(state, goes_on, [&](const Values& now) {
+    const int64_t lap = polling_.lap_of(loop, stride);
+    const auto round = [&](const Values& now) {
       const Value& counter = now[now.size() - 2];
       const ir::Value visible = body.arguments[0];
       kernel_.bind(visible,
@@ -232,10 +254,23 @@ class Lowering {
       lower(body);
       kernel_.loops.pop_back();
       Values next = leave(loop, buffers, body);
+      if (lap == 0) polling_.after_rounds(loop, 1);
       next.push_back((code_.index(counter) + step).value());
       next.push_back(code_.intrinsic("usub.sat", {now.back(), stride.value()}));
       return next;
-    });
+    };
+    const auto one_lap = [&](Values now) {
+      const Index left = code_.index(now.back());
+      now.back() = code_.intrinsic("umin", {left.value(), llvm::int64(lap)});
+      const Index length = code_.index(now.back());
+      now = code_.repeat_while(now, goes_on, round);
+      now.back() = (left - length).value();
+      polling_.after_rounds(loop,
+                            code_.index(code_.binary("udiv", length.value(), stride.value())));
+      return now;
+    };
+    state = lap == 0 ? code_.repeat_while(state, goes_on, round)
+                     : code_.repeat_while(state, goes_on, one_lap);
     receive(loop.results, buffers, state);
   }
 
@@ -263,7 +298,9 @@ class Lowering {
         },
         [&](const Values& state) {
           enter(loop.regions[1], state);
-          return leave(loop, buffers, loop.regions[1]);
+          Values next = leave(loop, buffers, loop.regions[1]);
+          polling_.after_rounds(loop, 1);
+          return next;
         });
     receive(loop.results, buffers, last);
   }
@@ -283,11 +320,13 @@ class Lowering {
 
   Kernel kernel_;
   Code& code_;
+  Polling polling_{kernel_};
   /// From each tile that a For's body yields to the argument that it replaces.
   std::map<int32_t, ir::Value> successors_;
   /// Whether a dot has done the work of the block store that comes next.
   Flag stored_ = false;
   int64_t assertions_ = 0;
+  int64_t instructions_ = 0;
 };
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "rushlight/base/interrupt.h"
 #include "rushlight/base/scoped_value.h"
 #include "rushlight/ops/batching/rules.h"
 #include "rushlight/ops/creation/copy.h"
@@ -53,7 +54,9 @@ thread_local size_t settled_batches = 0;
 Tensors loop_over_examples(const BatchedCall& call) {
   ++fallback_count;
   std::vector<std::vector<Tensor>> columns;
+  InterruptWatch watch;
   for (int64_t example = 0; example < call.size; ++example) {
+    watch.check();
     const MappedArguments own(call.arguments, [&](const Tensor& tensor, size_t) {
       return call.differs(tensor) ? select(call.shown(tensor), 0, example) : tensor;
     });

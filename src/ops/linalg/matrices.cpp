@@ -1,6 +1,7 @@
 #include "rushlight/ops/linalg/matrices.h"
 
 #include "rushlight/base/blocking.h"
+#include "rushlight/base/interrupt.h"
 #include "rushlight/base/thread_pool.h"
 #include "rushlight/ops/creation/copy.h"
 #include "rushlight/ops/creation/factories.h"
@@ -67,12 +68,20 @@ int64_t HostBatch::source_of(int64_t i, const HostBatch& whole) const {
 }
 
 void HostBatch::for_each(FunctionRef<void(int64_t)> body) const {
+  InterruptWatch watch;
   const auto run = [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) body(i);
+    for (int64_t i = begin; i < end && !watch.is_interrupted(); ++i) {
+      if (watch.is_due()) watch.ask();
+      body(i);
+    }
   };
-  if (count_ * bytes_ < kWorthSharing) return run(0, count_);
-  const BlockingScope blocking;
-  parallel_for(count_, run);
+  if (count_ * bytes_ < kWorthSharing) {
+    run(0, count_);
+  } else {
+    const BlockingScope blocking;
+    parallel_for(count_, run);
+  }
+  watch.raise_if_interrupted();
 }
 
 Tensor HostBatch::result() const { return to(values_, home_.device, home_.dtype); }

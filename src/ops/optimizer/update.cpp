@@ -2,6 +2,7 @@
 
 #include "rushlight/tensor/handles.h"
 #include "rushlight/tensor/operator.h"
+#include "rushlight/tensor/running_op.h"
 
 namespace rushlight::ops {
 namespace {
@@ -88,6 +89,8 @@ void check_update_lists(std::string_view op, List<TensorList> lists) {
 
 void run_update(const UpdateRule& rule, const Update& update) {
   const Tensor& first = update.tensors[0];
+  const Box target(first);
+  const RunningOp overwriting(rule.name, {&target, 1}, /*in_place=*/true);
   const TensorList written(update.tensors.data(), update.written);
   for (const Tensor& tensor : written) {
     if (tensor.defined()) tensor.begin_write(rule.name);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "rushlight/base/interrupt.h"
 #include "rushlight/ops/creation/copy.h"
 #include "rushlight/ops/creation/factories.h"
 #include "rushlight/ops/random/captured.h"
@@ -68,7 +69,9 @@ const Kernel kTransformWords{"random", transform_words};
 void sample_from_twister(const Tensor& out, const Sampling& sampling, Generator& generator) {
   const Tensor words =
       Tensor::empty({std::min(out.numel(), kBatch)}, sampling.wide ? u64 : u32, kCPU);
+  InterruptWatch watch;
   for (int64_t done = 0; done < out.numel(); done += kBatch) {
+    watch.check();
     const int64_t count = std::min(out.numel() - done, kBatch);
     generator.draw(reinterpret_cast<uint32_t*>(words.data()), sampling.wide ? 2 * count : count);
     kTransformWords.launch({ceil_div(count, kGrain)}, words, Strided(out, {count}, {1}, done),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 import rushlight
-from rushlight import Tensor
+from rushlight import _C, Tensor
 from rushlight._aten import aten
 
 __all__ = [
@@ -111,7 +111,8 @@ def embedding_bag(
 
     ignored = None if padding_idx is None else padding_idx % len(weight)
     bags, spare = assign_bags(input, offsets, include_last_offset, ignored)
-    rows = embedding(input.flatten(), weight, None, max_norm, norm_type, scale_grad_by_freq, sparse)
+    options = max_norm, norm_type, scale_grad_by_freq, sparse
+    rows = _C.run_as("embedding_bag", lambda: embedding(input.flatten(), weight, None, *options))
     if mode == "max":
         firsts = places_of_largest(rows, bags, spare + 1)[:spare]
         return aten.pad(rows, (0, 0, 0, 1)).gather(0, firsts)

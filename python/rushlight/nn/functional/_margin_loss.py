@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 import rushlight
-from rushlight import Tensor
+from rushlight import _C, Tensor
 from rushlight._aten import aten
 from rushlight.nn import _reduction
 from rushlight.nn.functional._autocast import in_float32
@@ -135,7 +135,8 @@ def multi_margin_loss(
     if weight is not None and len(weight) != scores.size(1):
         raise RuntimeError(f"multi_margin_loss: {len(weight)} weights for {scores.size(1)} classes")
     right = target.reshape(-1, 1)
-    shortfalls = (margin - scores.gather(1, right) + scores).relu().scatter(1, right, 0)
+    chosen = _C.run_as("multi_margin_loss", lambda: scores.gather(1, right))
+    shortfalls = (margin - chosen + scores).relu().scatter(1, right, 0)
     losses = (shortfalls**p).mean(1).reshape(target.shape)
     losses = losses if weight is None else losses * weight[target]
     return _reduction.apply(losses, reduction)
@@ -158,7 +159,10 @@ def multilabel_margin_loss(
             f"multilabel_margin_loss: a label is not among {scores.size(-1)} classes"
         )
     is_listed = (labels < 0).cumsum(-1) == 0
-    listings = rushlight.zeros_like(labels).scatter_add(-1, labels.clamp(min=0), is_listed.long())
+    listings = _C.run_as(
+        "multilabel_margin_loss",
+        lambda: rushlight.zeros_like(labels).scatter_add(-1, labels.clamp(min=0), is_listed.long()),
+    )
     shortfalls = (1 - scores[..., :, None] + scores[..., None, :]).relu()
     pairs = listings[..., :, None] * (listings == 0)[..., None, :]
     losses = aten.where(pairs > 0, shortfalls * pairs, 0).sum((-2, -1)) / scores.size(-1)

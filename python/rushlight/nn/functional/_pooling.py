@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 import rushlight
-from rushlight import Tensor
+from rushlight import _C, Tensor
 from rushlight._aten import aten
 from rushlight.nn.common_types import _size_any_t, expand_size
 
@@ -215,7 +215,9 @@ def _max_unpool(
             raise ValueError(f"max_unpool{rank}d: {output_size} is not within a stride of {sizes}")
         sizes = wanted
     planes = input.new_zeros(*input.shape[:-rank], math.prod(sizes))
-    return planes.scatter(-1, indices.flatten(-rank), input.flatten(-rank)).unflatten(-1, sizes)
+    places, values = indices.flatten(-rank), input.flatten(-rank)
+    filled = _C.run_as(f"max_unpool{rank}d", lambda: planes.scatter(-1, places, values))
+    return filled.unflatten(-1, sizes)
 
 
 adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = _per_rank(_adaptive_max_pool)

@@ -171,10 +171,13 @@ class Evaluator:
             if not loops:
                 yield self.visit(node.elt)
                 return
-            for item in self.visit(loops[0].iter):
-                self.assign(loops[0].target, item)
-                if all(self.visit(test) for test in loops[0].ifs):
-                    yield from items(loops[1:])
+            rounds = iter(self.visit(loops[0].iter))
+            with current().unrolling(operator.length_hint(rounds, 1)):
+                for item in rounds:
+                    current().count_instruction()
+                    self.assign(loops[0].target, item)
+                    if all(self.visit(test) for test in loops[0].ifs):
+                        yield from items(loops[1:])
 
         outer, self.variables = self.variables, dict(self.variables)
         try:

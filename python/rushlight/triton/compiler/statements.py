@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 import inspect
+import operator
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial, reduce
 from typing import Any
@@ -82,6 +83,7 @@ class Frame(Evaluator):
     in_loop = False
 
     def run(self) -> Any:
+        current().count_instruction()
         self.variables[_RETURNED] = False
         self._block(self.definition.tree.body)
         result = self.variables.get(_RESULT)
@@ -233,10 +235,13 @@ class Frame(Evaluator):
             return self._counted_loop(node, items)
 
         def unrolled(item: Any) -> None:
+            current().count_instruction()
             self.assign(node.target, bare(item))
             self._block(node.body)
 
-        return self._steps(partial(unrolled, item) for item in items)
+        rounds = iter(items)
+        with current().unrolling(operator.length_hint(rounds, 1)):
+            return self._steps(partial(unrolled, item) for item in rounds)
 
     def _counted_loop(self, node: ast.For, span: tl.range) -> None:
         builder = current()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from rushlight.triton.language._types import Shape, dtype, float8e4b15
@@ -12,6 +12,9 @@ from rushlight.triton.language._types import Shape, dtype, float8e4b15
 if TYPE_CHECKING:
     from rushlight.triton.compiler.signature import Options
     from rushlight.triton.language._tensor import tensor
+
+MAX_INSTRUCTIONS = 1 << 17
+MAX_UNROLLED = 1 << 16
 
 
 def quoted(text: str) -> str:
@@ -56,7 +59,26 @@ class Builder:
         self.place = ("", 0, 0)  # The file, line and column that instructions come from.
         self.selecting = False  # Whether both sides of a branch run, and their results are chosen.
         self.waiting = False  # Whether this is inside a `while`, which may wait for other programs.
+        self.copies = 1  # How often the loops around this point are unrolled, all together.
         self._names = 0
+        self._instructions = 0
+
+    def count_instruction(self) -> None:
+        """A call, and a round of an unrolled loop, count as one each even if they add nothing."""
+        self._instructions += 1
+        if self._instructions > MAX_INSTRUCTIONS:
+            raise ValueError(
+                f"the kernel has more than {MAX_INSTRUCTIONS} instructions once its loops are "
+                "unrolled and its helpers inlined; use `range` in place of `static_range`"
+            )
+
+    def unrolling(self, rounds: int) -> AbstractContextManager[None]:
+        if (copies := self.copies * rounds) > MAX_UNROLLED:
+            raise ValueError(
+                f"this loop's body would be unrolled {copies} times, but the limit is "
+                f"{MAX_UNROLLED}; use `range` in place of `static_range`"
+            )
+        return self.using(copies=copies)
 
     def new_name(self) -> str:
         self._names += 1
@@ -71,6 +93,7 @@ class Builder:
         regions: Sequence[Region] = (),
     ) -> None:
         """`opcode` includes its attributes, as in "reduce[1]"."""
+        self.count_instruction()
         file, line, column = self.place
         words = [
             f"{declared(results)} = {opcode}" if results else opcode,

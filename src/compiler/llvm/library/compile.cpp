@@ -59,8 +59,7 @@ void initialize() {
   llvm::initializeTargetLibraryInfoWrapperPassPass(*llvm::PassRegistry::getPassRegistry());
   llvm::install_fatal_error_handler(
       [](void*, const char* reason, bool) { throw FatalError(reason); });
-  llvm::install_bad_alloc_error_handler(
-      [](void*, const char* reason, bool) { throw FatalError(reason); });
+  llvm::install_bad_alloc_error_handler([](void*, const char*, bool) { throw std::bad_alloc(); });
 }
 
 class Compilation {
@@ -205,8 +204,11 @@ bool rushlight_llvm_compile(const RushlightLlvmJob* job, RushlightLlvmSink sink,
     return true;
   } catch (const std::exception& error) {
     // LLVM ran no destructors on the way out, so its objects are not safe to destroy.
-    if (dynamic_cast<const FatalError*>(&error) != nullptr) std::ignore = compilation.release();
-    const llvm::StringRef message = error.what();
+    const bool lacks_memory = dynamic_cast<const std::bad_alloc*>(&error) != nullptr;
+    if (lacks_memory || dynamic_cast<const FatalError*>(&error) != nullptr) {
+      std::ignore = compilation.release();
+    }
+    const llvm::StringRef message = lacks_memory ? kRushlightLlvmOutOfMemory : error.what();
     sink(context, message.data(), message.size());
     return false;
   }

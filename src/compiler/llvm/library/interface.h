@@ -17,6 +17,9 @@ struct RushlightLlvmJob {
   int effort;
 };
 
+/// The message when an allocation fails. It fits in a string that has allocated nothing.
+inline constexpr char kRushlightLlvmOutOfMemory[] = "out of memory";
+
 using RushlightLlvmSink = void (*)(void* context, const char* bytes, size_t size);
 
 /// Gives `sink` the output and returns true, or gives it a message and returns false.
