@@ -82,5 +82,8 @@ class Unpickling:
     def load(self, file: IO[bytes], resolve: Callable[[Any], Any]) -> Any:
         """`resolve` gives the storage for a reference to one."""
         base: Any = _Restricted if self.module is None else _renaming(self.module.Unpickler)
-        kind = type("Unpickler", (base,), {"persistent_load": staticmethod(resolve)})
-        return kind(file, **{"encoding": "utf-8", **self.options}).load()
+        kind: Any = type("Unpickler", (base,), {"persistent_load": staticmethod(resolve)})
+        try:
+            return kind(file, **{"encoding": "utf-8", **self.options}).load()
+        finally:
+            del kind.persistent_load  # A class is a cycle, and this leads to every storage.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 import weakref
-from collections import OrderedDict, namedtuple
+from collections import OrderedDict, defaultdict, namedtuple
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -80,10 +80,13 @@ def load_tree(
         if assign:
             notes["assign_to_params_buffers"] = True
         module._load_from_state_dict(entries, prefix, notes, True, *keys, errors)
+        keys_of_child = defaultdict(list)
+        for key in entries:
+            keys_of_child[key.removeprefix(prefix).partition(".")[0]].append(key)
         for name, child in module._modules.items():
             if child is not None:
-                path = f"{prefix}{name}."
-                visit(child, {k: v for k, v in entries.items() if k.startswith(path)}, path)
+                path, own = f"{prefix}{name}.", keys_of_child[name.partition(".")[0]]
+                visit(child, {key: entries[key] for key in own if key.startswith(path)}, path)
         for hook in module._load_state_dict_post_hooks.values():
             if hook(module, keys) is not None:
                 raise AssertionError("a hook after loading must edit the keys and return None")
