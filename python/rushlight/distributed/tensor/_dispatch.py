@@ -347,7 +347,7 @@ def dispatch(
 
 
 def _on_one_mesh(call: Call, in_place: bool) -> Call:
-    """A replicated number may come from another slice of the mesh, as the norms of gradients do."""
+    """A replicated number may come from another mesh of the same ranks, as gradients' norms do."""
 
     def is_number(x: DTensor) -> bool:
         return x.ndim == 0 and all(each.is_replicate() for each in x.placements)
@@ -357,7 +357,7 @@ def _on_one_mesh(call: Call, in_place: bool) -> Call:
     def adopted(x: Tensor) -> Tensor:
         if not isinstance(x, DTensor) or x.device_mesh == mesh:
             return x
-        if not is_number(x) or x.device_mesh._root != mesh._root:
+        if not is_number(x) or {*x.device_mesh._root._ranks} != {*mesh._root._ranks}:
             raise ValueError(f"{call.name}: the DTensors are on different meshes")
         return wrap(x._local(x.placements), mesh, checked(None, mesh, 0), ())
 
