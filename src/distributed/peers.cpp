@@ -130,8 +130,9 @@ std::byte* Peers::enclosure(int peer) { return letter(inbox_, peer) + kAlignment
 void Peers::exchange(uint64_t slot, FunctionRef<Span(int)> send, FunctionRef<Span(int)> receive,
                      Milliseconds timeout) {
   Batch batch(mesh_.get());
-  for (const int peer : others_) batch.receive(peer, slot, receive(peer));
+  // Sends come first: Gloo's thread spins on whatever arrives while this one is writing.
   for (const int peer : others_) batch.send(peer, slot, send(peer));
+  for (const int peer : others_) batch.receive(peer, slot, receive(peer));
   batch.wait(timeout);
 }
 
@@ -242,7 +243,6 @@ void Peers::reduce(const std::vector<Span>& sends, Span result, bool is_answered
     const int64_t bytes = room == 0 ? 0 : part_of(result, round * step, step).bytes;
     for (const int peer : others_) batch.receive(peer, kPayloadSlot, {landing(round, peer), bytes});
   };
-  for (int64_t round = 0; round < ahead; ++round) expect(round);
   // Gloo holds a send back until its receive is posted. An answer lands where its piece was, but
   // cannot come before that has arrived.
   Batch rest(mesh_.get());
@@ -253,6 +253,7 @@ void Peers::reduce(const std::vector<Span>& sends, Span result, bool is_answered
     }
   }
 
+  for (int64_t round = 0; round < ahead; ++round) expect(round);
   for (int64_t round = 0; round < rounds; ++round) {
     arrivals[round].wait(timeout);
     // In place, nothing may be overwritten before it has gone.
