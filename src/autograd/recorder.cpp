@@ -6,6 +6,8 @@
 #include "rushlight/base/scoped_value.h"
 #include "rushlight/tensor/conjugation.h"
 #include "rushlight/tensor/handles.h"
+#include "rushlight/tensor/temporary_base.h"
+#include "rushlight/tensor/version.h"
 
 namespace rushlight::autograd {
 namespace {
@@ -198,6 +200,11 @@ namespace {
 
 Results record_composed(const Call& call) {
   Results results = call.proceed();
+  for (const Tensor& result : results.tensors) {
+    if (!result.defined() || !result.impl()->base || result.impl()->base->references > 1) continue;
+    gradient_edge(result);
+    forget_temporary_base(result);
+  }
   // A result that anyone else holds is an argument, whose node is another op's.
   Node* node = results.tensors.size() == 1 && results.tensors[0].defined()
                    ? solely_owned_node(results.tensors[0])
@@ -232,6 +239,7 @@ void record_in_place(const Call& call) {
     const Tensor view = record(functional).as<Tensor>();
     const Edge edge = gradient_edge(view);
     target.rebind(view.storage(), view.dtype(), view.sizes(), view.strides(), view.offset());
+    count_reshaping(target);
     set_history(target, edge);
     return;
   }

@@ -141,8 +141,15 @@ Tensor without_leading_ones(Tensor value, int64_t rank) {
   return value;
 }
 
-void assign(const Tensor& self, PyObject* index, PyObject* value) {
+/// Unlike `fill_`, an assignment lets a number overflow a narrow float, as in `mask[i] = -1e9`.
+std::optional<Scalar> number_for(DType dtype, PyObject* value) {
   const std::optional<Scalar> number = is_tensor(value) ? std::nullopt : as_number(value);
+  if (!number || number->is_complex() || !is_narrow_float(dtype)) return number;
+  return decode_float(encode_float(number->to_double(), dtype), dtype);
+}
+
+void assign(const Tensor& self, PyObject* index, PyObject* value) {
+  const std::optional<Scalar> number = number_for(self.dtype(), value);
   if (!number && !is_tensor(value)) {
     fail<TypeError>("can't assign a {} to a tensor of {}", type_name(value), self.dtype());
   }

@@ -10,6 +10,7 @@
 #include "rushlight/tensor/addresses.h"
 #include "rushlight/tensor/conjugation.h"
 #include "rushlight/tensor/promotion.h"
+#include "rushlight/tensor/version.h"
 
 namespace rushlight::python {
 namespace {
@@ -59,14 +60,15 @@ void set_source(Self self, PyObject* source, MaybeInt offset, const std::optiona
   if (model.dtype() != self.dtype())
     fail("set_: expected {}, but got {}", self.dtype(), model.dtype());
   common_device("set_", {self, model});
-  if (!size) {
+  if (size) {
+    self.rebind(model.storage(), self.dtype(), *size,
+                stride ? *stride : strides_for(*size, MemoryFormat::Contiguous),
+                model.offset() + offset.value_or(0));
+    if (is_tensor(source)) mark_conjugate(self, is_marked_conjugate(model));
+  } else {
     set_data(self, model);
-    return;
   }
-  self.rebind(model.storage(), self.dtype(), *size,
-              stride ? *stride : strides_for(*size, MemoryFormat::Contiguous),
-              model.offset() + offset.value_or(0));
-  if (is_tensor(source)) mark_conjugate(self, is_marked_conjugate(model));
+  count_reshaping(self);
 }
 
 /// Takes its sizes loose or as one sequence.
@@ -94,6 +96,7 @@ PyObject* resize(PyObject* self, PyObject* sizes, PyObject* keywords) {
     tensor.resize(shape);
     if (format && !tensor.is_contiguous(*format)) {
       tensor.rebind(tensor.storage(), tensor.dtype(), shape, strides, tensor.offset());
+      count_reshaping(tensor);
     }
     return Object::borrow(self);
   });

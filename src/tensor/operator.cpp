@@ -5,6 +5,8 @@
 #include "rushlight/tensor/destination.h"
 #include "rushlight/tensor/handles.h"
 #include "rushlight/tensor/running_op.h"
+#include "rushlight/tensor/temporary_base.h"
+#include "rushlight/tensor/version.h"
 
 namespace rushlight {
 namespace {
@@ -133,13 +135,16 @@ Results Operator::run_on_backend(const Box* arguments, bool in_place) const {
   for (const auto& [type, function] : overrides_) {
     if (type == device_type({arguments, arity()})) chosen = function;
   }
-  if (!in_place) return chosen != nullptr ? chosen(arguments) : run(arguments);
-  if (chosen != nullptr) {
-    Operator::run_in_place(arguments);
-  } else {
-    run_in_place(arguments);
+  if (in_place) {
+    chosen != nullptr ? Operator::run_in_place(arguments) : run_in_place(arguments);
+    return {};
   }
-  return {};
+  Results results = chosen != nullptr ? chosen(arguments) : run(arguments);
+  for (const Tensor& result : results.tensors) {
+    if (result.defined() && result.impl()->base && !result.requires_grad())
+      forget_temporary_base(result);
+  }
+  return results;
 }
 
 void Operator::run_in_place(const Box* arguments) const {
@@ -151,6 +156,7 @@ void Operator::run_in_place(const Box* arguments) const {
   if (schema_.is_view) {
     target.rebind(result.storage(), result.dtype(), result.sizes(), result.strides(),
                   result.offset());
+    count_reshaping(target);
     return;
   }
   check_result_fits(name(), result.sizes(), result.dtype(), target);

@@ -6,6 +6,7 @@
 #include "rushlight/tensor/conjugation.h"
 #include "rushlight/tensor/running_op.h"
 #include "rushlight/tensor/stride_order.h"
+#include "rushlight/tensor/version.h"
 
 namespace rushlight {
 namespace {
@@ -251,6 +252,7 @@ void Tensor::resize(IntList sizes) const {
   const int64_t extent = new_impl(dtype(), device(), sizes, strides, offset())->extent;
   if (extent > storage()->bytes()) storage()->resize(extent);
   rebind(storage(), dtype(), sizes, strides, offset());
+  count_reshaping(*this);
 }
 
 Shape strides_for(IntList sizes, MemoryFormat format) {

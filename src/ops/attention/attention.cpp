@@ -255,7 +255,7 @@ Tensor attend_broadcast(const Attention& attention, double dropout_p, bool group
   const Tensor output = attend_plain({plain(query), plain(key), plain(value), plain(attention.mask),
                                       attention.causal, attention.scale},
                                      dropout_p);
-  return reshape(output, with_last(query.size(-2), value.size(-1)));
+  return contiguous(reshape(output, with_last(query.size(-2), value.size(-1))));
 }
 
 Tensor attend(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& mask,

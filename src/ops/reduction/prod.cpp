@@ -1,6 +1,7 @@
 #include "rushlight/ops/creation/copy.h"
 #include "rushlight/ops/pointwise/arithmetic.h"
 #include "rushlight/ops/pointwise/comparison.h"
+#include "rushlight/ops/pointwise/logical.h"
 #include "rushlight/ops/reduction/sum.h"
 
 namespace rushlight::ops {
@@ -40,7 +41,9 @@ Tensor product_of_others(const Tensor& x, OptionalInt dim) {
   const Tensor zero_factor =
       where(eq(other_zeros, 1), sum_of_others(where(is_zero, x, 0)), eq(other_zeros, 0));
   const Tensor nonzero = where(is_zero, 1, x);
-  return prod(nonzero, dim, true) / nonzero * zero_factor;
+  const Tensor rest = prod(nonzero, dim, true) / nonzero;
+  // The product of the rest may overflow where the whole, having a zero, does not.
+  return where(logical_and(gt(other_zeros, 0), isinf(rest)), 0, rest) * zero_factor;
 }
 
 }  // namespace

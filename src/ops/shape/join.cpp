@@ -90,6 +90,8 @@ Tensor stacked(TensorList tensors, int64_t dim) {
     }
     parts.push_back(unsqueeze(tensor, dim));
   }
+  // Images with their channels last must not make a batch in that format, as `cat` would.
+  if (suggested_format(parts[0]) != MemoryFormat::Contiguous) parts[0] = contiguous(parts[0]);
   return cat(parts, dim);
 }
 
