@@ -75,23 +75,25 @@ class Archive:
         return self._mapped[start : start + entry.file_size]
 
     def _start(self, entry: zipfile.ZipInfo) -> int:
-        """Where the data of an uncompressed entry is."""
+        """Where the data of an entry is."""
         if 0 <= entry.header_offset <= self._zip.start_dir - LOCAL_HEADER_BYTES:
             self._file.seek(entry.header_offset)
             header = self._file.read(LOCAL_HEADER_BYTES)
             start = entry.header_offset + len(header) + sum(struct.unpack("<HH", header[-4:]))
-            if header.startswith(ZIP_SIGNATURE) and start + entry.file_size <= self._zip.start_dir:
+            is_stored = entry.compress_type == zipfile.ZIP_STORED
+            end = start + (entry.file_size if is_stored else entry.compress_size)
+            if header.startswith(ZIP_SIGNATURE) and end <= self._zip.start_dir:
                 return start
         raise RuntimeError(f"the checkpoint is damaged: {entry.filename} is not where it is listed")
 
     def _copy(self, entry: zipfile.ZipInfo) -> UntypedStorage:
+        start = self._start(entry)
+        storage = UntypedStorage(entry.file_size, device="cpu")
         if entry.compress_type != zipfile.ZIP_STORED:
-            storage = UntypedStorage(entry.file_size, device="cpu")
             with _reporting_damage(f"in {entry.filename}"), self._zip.open(entry) as content:
                 fill(bytes_of(storage), content)
             return storage
-        self._file.seek(self._start(entry))
-        storage = UntypedStorage(entry.file_size, device="cpu")
+        self._file.seek(start)
         # PyTorch can be told to write zero in place of a checksum.
         if entry.CRC not in (fill(bytes_of(storage), self._file), 0):
             raise RuntimeError(f"the checkpoint is damaged: {entry.filename} fails its checksum")

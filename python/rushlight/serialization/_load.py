@@ -107,7 +107,7 @@ def _load_legacy(file: IO[bytes], map_location: Any, unpickling: Unpickling) -> 
     if not isinstance(keys, list) or set(map(str, keys)) != set(declared):
         raise RuntimeError("the checkpoint is damaged: it lacks the data of a tensor")
     for key in keys:
-        dtype, storage = declared[key]
+        dtype, storage = declared[str(key)]
         fill(count := memoryview(bytearray(8)), file)
         if int.from_bytes(count, "little") * dtype.itemsize != storage.nbytes():
             raise RuntimeError(f"the checkpoint is damaged: storage {key} has the wrong size")
