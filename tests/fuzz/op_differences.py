@@ -1,26 +1,17 @@
 """Where a step of a random program may differ from PyTorch, and why."""
 
 import re
+from dataclasses import dataclass
 
 import numpy as np
 
-# What PyTorch says as it refuses a call that has one plain meaning, which we compute.
-LENIENCIES = {
-    "PyTorch lacks the op for this dtype": (
-        r"not implemented for|does not support \w+ dtypes|not supported for complex"
-    ),
-    "we cast to an out of another dtype": (
-        "Expected out (type|tensor)|input and out to match|Found dtype|self and result must have"
-        "|cat..: input types"
-    ),
-    "we take int32 indices everywhere": "Expected a long tensor for index",
-    "we detach a view in place": "Can't detach views in-place",
-    "we follow writes to the parts of a split": "function that returns multiple views",
-    "PyTorch lacks this gradient": (
-        "returned an invalid gradient|Autograd not support dtype|derivative for .* not implemented"
-    ),
-}
-# What we say as we refuse a call that PyTorch takes.
+# PyTorch's errors that keep a program from a wrong result. Its others mark what it lacks.
+SAFEGUARDS = (
+    "out of (range|bounds)|too many indices|must match|mismatch|cannot be multiplied|is invalid for"
+    "|not compatible with|result type \\w+ can't be cast|leaf Variable"
+    "|more than one element|does not require grad|out=... arguments|no_grad mode|ZeroDivision"
+)
+# Our refusals of calls that PyTorch takes.
 REFUSALS = {
     "we refuse to write unequal values to one place": "share one memory location",
     "we refuse to overwrite a leaf, or an out with a history": (
@@ -28,44 +19,97 @@ REFUSALS = {
     ),
     "PyTorch multiplies bool matrices only if they are empty": "(matmul|linear|addmm|dot) .*bool",
     "PyTorch's storage has room to spare": "out of bounds for a storage",
-    "a GPU lacks products of complex numbers at indices": "scatter is not implemented for complex",
+    "we refuse a convolution with an empty result": "leaves nothing of the input",
+    "PyTorch does not count the values of attention": "each key needs a value",
+    "we lack products of complex numbers at indices": "scatter is not implemented for complex",
 }
+# Their derivatives read an input where PyTorch's read an intermediate result. And PyTorch misses
+# writes through a view with a dtype.
+SAVING_MORE = r"l1_loss|cross_entropy|rms_norm|remainder| % |copysign|scaled_dot_|view\(torch"
 
 
-# Their derivatives read an input where PyTorch's read an intermediate result.
-SAVING_MORE = "l1_loss|cross_entropy|remainder| % |copysign|scaled_dot_product"
+@dataclass
+class Difference:
+    steps: list  # The last one differs.
+    details: str
+    inputs: list
+    values: list  # Of the inputs before the step, or of all variables for a gradient.
 
+    def accepted(self, aspect):
+        """The reason, or None."""
+        return getattr(self, f"_in_{aspect}", lambda: None)()
 
-def accepted(steps, aspect, details, inputs, values):
-    """The reason, or None. `values` are those of `inputs` before the last step."""
-    step = steps[-1]
-    if aspect == "refusal" and "modified by an inplace" in details:
-        if any(re.search(SAVING_MORE, each.code) for each in steps):
+    def _says(self, pattern):
+        return re.search(pattern, self.details)
+
+    def _calls(self, pattern):
+        return re.search(pattern, self.steps[-1].code)
+
+    def _is_degenerate(self):
+        return any(x.ndim == 0 or x.numel() == 0 for x in self.inputs) or self._calls(r"\(\[\]")
+
+    def _has_huge_floats(self):
+        return any(x.dtype != np.int64 and not (abs(x) < 2**31).all() for x in self.values)
+
+    def _in_leniency(self):
+        if not self._says(SAFEGUARDS):
+            return "we compute what PyTorch does not"
+        if self._says("must match|mismatch"):
+            if self.steps[-1].kind == "gradient" or self._calls("matmul.*out="):
+                return "PyTorch fails on the gradient of a partial source, or on a strided out"
+        if self._says("leaf Variable") and self.steps[-1].kind == "change shape":
+            return "PyTorch takes a view for a leaf, though its base has gained a history"
+        if self._says("does not require grad") and self._follows("gradient"):
+            return "a constant gradient has a graph in one library"
+        if self._is_degenerate() and not self._says("leaf Variable|ZeroDivision"):
+            return "we ask less of an empty or 0-d tensor"
+        return None
+
+    def _follows(self, pattern):
+        return any(re.search(pattern, each.code) for each in self.steps[:-1])
+
+    def _in_refusal(self):
+        if self._says("modified by an inplace") and self._follows(SAVING_MORE):
             return "we saved an input that was then overwritten"
-    tables = {"leniency": LENIENCIES, "refusal": REFUSALS, "error": LENIENCIES | REFUSALS}
-    for reason, pattern in tables.get(aspect, {}).items():
-        if re.search(pattern, details):
-            return reason
-    if aspect == "leniency" and "size of tensor a" in details:
-        if step.kind == "gradient" or "matmul" in step.code:
-            return "PyTorch fails on the gradient of a partial source, or on a strided out"
-    if aspect == "leniency" and step.kind == "change shape" and "a leaf Variable" in details:
-        return "PyTorch takes a view for a leaf, though its base has gained a history"
-    if aspect == "error" and any(x.ndim == 0 or x.numel() == 0 for x in inputs):
-        return "the type of an error differs for an empty or 0-d tensor"
-    if aspect == "error" and re.search("single memory location|same number of dim", details):
-        return "a call has two faults"
-    if aspect == "leniency" and inputs and inputs[0].numel() == 0 and "leaf" not in details:
-        return "we ask less of an empty tensor"
-    if aspect == "refusal" and inputs and (inputs[0].numel() == 0 or inputs[0].ndim == 0):
-        if re.search("Dimension out of range|cum(sum|prod): result type", details):
+        if self._is_degenerate() and self._says("Dimension out|cum\\w+: result type|have no order"):
             return "PyTorch skips a check for an empty or 0-d tensor"
-    if aspect == "values" and step.kind == "gradient" and any(map(_overflows_integers, values)):
-        return "a gradient met a number that is huge or not finite"
-    if aspect == "integers" and any(map(_overflows_integers, values)):
-        return "a float that no integer holds was converted"
-    return None
+        return next((why for why, pattern in REFUSALS.items() if self._says(pattern)), None)
 
+    def _in_error(self):
+        if self._is_degenerate():
+            return "the type of an error differs for an empty or 0-d tensor"
+        if self._says(r"cat\(\): input types|same number of dim"):
+            return "cat and scatter raise RuntimeError for more faults than PyTorch's do"
+        if self._says("IndexError") and self._says("out of (range|bounds)|mismatch|mask|too many"):
+            if len(re.findall("out of (?:range|bounds)", self.details)) < 2:
+                return "a call has two faults, and each library names another"
+        return None
 
-def _overflows_integers(values):
-    return values.dtype != np.int64 and not (abs(values) < 2**31).all()
+    def _in_layout(self):
+        if self._calls(r"circular|interpolate|torch\.cat|scaled_dot_"):
+            return "PyTorch picks these strides by the kernel that it runs"
+        return None
+
+    def _in_values(self):
+        if self.steps[-1].kind == "gradient" and (
+            self._has_huge_floats() or self._follows(r"\b(inf|nan)\b")
+        ):
+            return "a gradient met a number that is huge or not finite"
+        if self._follows("prod") and self._says(r"(?s)PyTorch has.*(nan|inf)"):
+            return "PyTorch's product overflows"
+        if self._says(r"j[,\])]") and self._says("nan"):
+            return "complex arithmetic met a number that is not finite"
+        return None
+
+    def _in_integers(self):
+        if self._has_huge_floats() and self._calls(r"\.to\(|dtype=|copy_|assign|fill|sum\(.*out="):
+            return "a float that no integer holds was converted"
+        return None
+
+    def _in_loss(self):
+        return "a division by zero is found while writing" if self._says("ZeroDivision") else None
+
+    def _in_requires_grad(self):
+        if self.steps[-1].writes and self.values[0].dtype == np.int64:
+            return "PyTorch lets integers require grad"
+        return None

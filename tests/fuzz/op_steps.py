@@ -298,7 +298,7 @@ class Steps:
             lambda: f"torch.cat([{{0}}, {self.other(x.shape, is_exact=True)}], {dim})",
             lambda: f"torch.stack([{self.other(x.shape, is_exact=True)}, {{0}}], {self.dim(x, 1)})",
             lambda: f"F.pad({{0}}, {pads})",
-            lambda: f"{{0}}.slice_scatter({self.like(x)}, {dim}, 0, {size})",
+            lambda: f"{{0}}.clone().slice_scatter({self.like(x)}, {dim}, 0, {size})",
             lambda: "{0}." + self.word("diag_embed() diag() trace() nonzero()"),
         )
 
@@ -475,6 +475,7 @@ class Steps:
         a, b = self.two_dims(x)
         return "{0}." + self.pick(
             f"transpose_({a}, {b})", "t_()", "squeeze_()", f"unsqueeze_({self.dim(x, 1)})",
+            f"resize_({x.numel() // 2})" if x.is_contiguous() else "squeeze_(0)",
             "requires_grad_()" if self.has_gradients else "detach_()",
         )  # fmt: skip
 

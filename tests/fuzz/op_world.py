@@ -19,9 +19,11 @@ class World:
     def run(self, line):
         """Returns the error that the line raised, if any."""
         try:
-            exec(_compiled(line), self.variables)
-            if self.device != "cpu":
-                self.torch.cuda.synchronize()
+            try:
+                exec(_compiled(line), self.variables)
+            finally:
+                if self.device != "cpu":
+                    self.torch.cuda.synchronize()
         except Exception as error:
             self.variables.pop(line.partition(" ")[0], None)
             return error

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 import rushlight
-from fuzz.op_differences import accepted
+from fuzz.op_differences import Difference
 from fuzz.op_steps import Steps
 from fuzz.op_world import World
 
@@ -65,7 +65,7 @@ class Pair:
 
     def __init__(self, device):
         self.ours, self.theirs = World(rushlight, device), World(torch)
-        self.done = []
+        self.done, self.has_failed_write = [], False
 
     def take(self, step):
         """Says how the step went, unless it raises `Mismatch` or `Parted`."""
@@ -77,7 +77,7 @@ class Pair:
             aspect, details = mismatch.args
             if step.kind == "gradient":
                 before = [values_of(each) for each in self.theirs.tensors().values()]
-            if reason := accepted([*self.done, step], aspect, details, inputs, before):
+            if reason := Difference([*self.done, step], details, inputs, before).accepted(aspect):
                 raise Parted(reason) from None
             raise
         finally:
@@ -93,11 +93,13 @@ class Pair:
         if ours is not None and theirs is not None:
             self._compare_errors(step, ours, theirs, before)
             return "raise in both"
+        if self.has_failed_write and "modified by an inplace" in str(ours):
+            raise Parted("we count a failed write as a change")
         if ours is not None:
             raise Mismatch("refusal", f"{ours!r}, but PyTorch does not raise")
-        is_uniform = re.search(r"\.(zero|fill)_\([^{]*$", step.code) and not inputs[0].requires_grad
-        if step.writes and repeats_elements(inputs[0]) and not is_uniform:
-            if "more than one element" in str(theirs) and step.kind != "assign":
+        if step.writes and repeats_elements(inputs[0]):
+            may_fill = re.search(r"assign|\.(zero|fill)_", step.code)
+            if "more than one element" in str(theirs) and not may_fill:
                 raise Mismatch("leniency", repr(theirs))
             raise Parted("a write to repeated elements has no defined result")
         try:
@@ -121,6 +123,7 @@ class Pair:
                 raise Mismatch("loss", f"the target changed, though we raise {ours!r}")
             if pair[0].tobytes() != pair[1].tobytes():
                 raise Parted("a failed write was partly done")
+            self.has_failed_write = True
 
     def _matches_careful_run(self, step, inputs, before, error):
         """PyTorch refuses some writes that overlap an input, leaves the others undefined, and
@@ -171,7 +174,8 @@ class Pair:
             return
         if other.dtype != np.int64 and self._is_close(mine, other, theirs, step, before):
             # A later step could magnify a rounding error, or the sign of a zero.
-            if repeats_elements(theirs) or step.kind == "view":
+            is_shared = len(sharing(self.ours.tensors(), name)[1]) > 1
+            if repeats_elements(theirs) or (is_shared and not np.isfinite(other).all()):
                 raise Parted("rounding differs in shared elements")
             ours.data.copy_(rushlight.tensor(other))
             return

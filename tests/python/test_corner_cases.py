@@ -51,6 +51,13 @@ def test_a_mask_takes_one_value_of_any_dtype(torch):
 
 
 @like_pytorch
+def test_an_assigned_number_may_overflow_a_narrow_float(torch):
+    x = torch.zeros(5, dtype=torch.float16)
+    x[0], x[[1]], x[2:3], x[torch.arange(5) == 3] = -1e9, 1e5, 10**6, -1e9
+    yield x, outcome(lambda: x.fill_(1e5))
+
+
+@like_pytorch
 def test_strides_of_results(torch):
     x, index = grid(torch, 3, 3).t(), torch.tensor([[0, 2, 1]])
     cube = grid(torch, 2, 3, 4).permute(0, 2, 1)
@@ -64,6 +71,8 @@ def test_strides_of_results(torch):
         x.index_add(0, index[0], x),
         x.index_copy(0, index[0], x),
         x.masked_scatter(x > 2, x),
+        torch.stack([grid(torch, 2, 4, 3).permute(2, 0, 1)] * 2),
+        torch.nn.functional.scaled_dot_product_attention(*[cube.permute(2, 0, 1) / 20] * 3),
         torch.nn.functional.batch_norm(cube, torch.zeros(4), torch.ones(4)),
     ):
         yield result, result.stride()
@@ -86,6 +95,45 @@ def test_a_view_does_not_skip_a_write_to_a_base_that_is_then_detached(torch):
     base.detach_()
     (view.sum() + x.sum()).backward()
     yield x.grad
+
+
+@like_pytorch
+def test_a_reshaped_copy_is_the_base_of_its_views(torch):
+    weight = torch.ones(4, requires_grad=True)
+    for source in (grid(torch, 2, 2), grid(torch, 2, 2).requires_grad_()):
+        flat = source.t().flatten()
+        flat.add_(weight)
+        yield flat._base, torch.autograd.grad(flat[1:].square().sum(), flat)
+
+
+@like_pytorch
+def test_the_gradient_of_a_product_with_zeros_and_huge_factors(torch):
+    x = torch.tensor([0, 1e30, 0, 1e30], requires_grad=True)
+    yield torch.autograd.grad(x.prod(), x)
+
+
+@pytest.mark.parametrize(
+    "change", ["t_()", "as_strided_([2, 2], [0, 1])", "resize_(1, 2)", "set_(x.t().clone())"]
+)
+@like_pytorch
+def test_reshaping_a_saved_tensor_in_place_is_noticed(torch, change):
+    weight, x = torch.ones(2, 2, requires_grad=True), grid(torch, 2, 2)
+    total = (weight * x).sum()
+    eval(f"x.{change}")
+    yield outcome(total.backward)
+    hidden = weight * x.clone()
+    total = hidden.square().sum()
+    hidden.t_()
+    yield outcome(total.backward)
+
+
+def test_a_compressed_record_that_is_not_where_it_is_listed(tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "file.pt", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("file/data.pkl", pickle.dumps(1, 2))
+    data = path.read_bytes()
+    path.write_bytes(data[:-6] + (2**20).to_bytes(4, "little") + data[-2:])
+    with pytest.raises(RuntimeError, match="damaged"):
+        rushlight.load(path)
 
 
 def test_a_checkpoint_with_a_size_beyond_64_bits():
