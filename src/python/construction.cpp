@@ -23,6 +23,17 @@ Tensor on_host(const Tensor& tensor) {
   return ops::contiguous(ops::to(ops::resolved(tensor.detached()), kCPU));
 }
 
+/// Lets Ctrl-C end a walk over very many Python objects.
+class Steps {
+ public:
+  void count() {
+    if (++taken_ % (1 << 16) == 0) checked(PyErr_CheckSignals());
+  }
+
+ private:
+  uint64_t taken_ = 0;
+};
+
 /// Reads nested sequences of numbers, arrays and tensors.
 class Nest {
  public:
@@ -46,6 +57,7 @@ class Nest {
 
  private:
   void read(PyObject* item, size_t depth) {
+    steps_.count();
     if (is_tensor(item)) {
       // In a list, a tensor of one element counts as a number, whatever its shape.
       const Tensor& tensor = tensor_of(item);
@@ -94,11 +106,14 @@ class Nest {
   void reach_leaves(size_t depth) {
     if (depth != sizes_.size())
       fail<TypeError>("expected a sequence at dim {}, but got a number", depth);
-    has_leaves_ = true;
+    // Lists that share their rows may stand for far more than memory holds, which this finds at
+    // once.
+    if (!std::exchange(has_leaves_, true)) values_.reserve(checked_product(sizes_));
   }
 
   void meet(DType dtype) { inferred_ = inferred_ ? promote_types(*inferred_, dtype) : dtype; }
 
+  Steps steps_;
   Shape sizes_;
   bool has_leaves_ = false;
   std::optional<DType> inferred_;
@@ -157,11 +172,12 @@ Object element_at(const std::byte* address, DType dtype) {
   return Object::own(PyLong_FromUnsignedLongLong(Scalar::read(address, dtype).to_int()));
 }
 
-Object nested_list(const std::byte*& next, IntList sizes, DType dtype) {
+Object nested_list(const std::byte*& next, IntList sizes, DType dtype, Steps& steps) {
+  steps.count();
   if (sizes.empty()) return element_at(std::exchange(next, next + size_of(dtype)), dtype);
   Object list = Object::own(PyList_New(sizes[0]));
   for (int64_t i = 0; i < sizes[0]; ++i) {
-    PyList_SET_ITEM(list.get(), i, nested_list(next, sizes.drop_front(), dtype).release());
+    PyList_SET_ITEM(list.get(), i, nested_list(next, sizes.drop_front(), dtype, steps).release());
   }
   return list;
 }
@@ -215,7 +231,8 @@ Object to_list(const Tensor& tensor) {
   const Tensor host = on_host(tensor);
   const Pin pin(host.storage());  // Making objects may run finalizers.
   const std::byte* next = host.data();
-  return nested_list(next, host.sizes(), host.dtype());
+  Steps steps;
+  return nested_list(next, host.sizes(), host.dtype(), steps);
 }
 
 }  // namespace rushlight::python

@@ -17,14 +17,14 @@ def press_ctrl_c_soon():
     threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
 
 
-def ticks_during(call, most=None):
-    """How often a handler runs before `call` returns. Only the last time can follow its op."""
+def time_out(call):
+    """Raises from the third run of a handler before `call` returns, so from inside its op."""
     ticks = []
 
     def tick(number, frame):
         if frame.f_code is call.__code__:
             ticks.append(number)
-        if len(ticks) == most:
+        if len(ticks) == 3:
             ticks.append(number)
             raise TimeoutError
 
@@ -34,7 +34,6 @@ def ticks_during(call, most=None):
         call()
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
-    return len(ticks)
 
 
 @triton.jit
@@ -106,12 +105,13 @@ def test_a_handler_can_end_any_long_op():
         lambda: square @ square,
         lambda: square.clone().addmm_(square, square),
         lambda: line.sort(),
+        lambda: line.tolist(),
         lambda: torch.randn(400_000_000, dtype=torch.bfloat16),
         lambda: torch.nn.functional.scaled_dot_product_attention(heads, heads, heads),
         lambda: torch.conv2d(square[None, None], square[None, None, :99, :99]),
     ]:
         with pytest.raises(TimeoutError):
-            ticks_during(call, most=3)
+            time_out(call)
 
 
 @alone

@@ -44,6 +44,8 @@ def test_element_count():
     ):
         with pytest.raises(RuntimeError):
             attempt()
+    with pytest.raises(MemoryError):
+        torch.tensor([[[[0] * 10**4] * 10**4] * 10**4] * 10**4)
 
 
 @triton.jit
