@@ -5,8 +5,9 @@ DEV_CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/rushlight-dev
 BUILD_PACKAGES=(ca-certificates binutils ccache clang-19 cmake lld-19 llvm-19-dev ninja-build
   patchelf libeigen3-dev libfmt-dev libgloo-dev libsleef-dev libxxhash-dev)
 MLIR_PACKAGES=(libmlir-19 mlir-19-tools)
+OPENCL_PACKAGES=(ocl-icd-opencl-dev pocl-opencl-icd)
 CHECK_PACKAGES=(clang-format-19 clang-tidy-19 clang-tools-19 libgtest-dev qemu-user
-  "${MLIR_PACKAGES[@]}")
+  "${MLIR_PACKAGES[@]}" "${OPENCL_PACKAGES[@]}")
 
 say() { printf '\n== %s\n' "$*" >&2; }
 

@@ -19,8 +19,13 @@ endif()
 target_compile_options(rushlight INTERFACE $<INSTALL_INTERFACE:-fPIC>)
 target_compile_features(rushlight INTERFACE $<INSTALL_INTERFACE:cxx_std_20>)
 
+# A backend plug-in needs backend.h, and links against nothing.
+add_library(backend INTERFACE)
+add_library(rushlight::backend ALIAS backend)
+target_include_directories(backend INTERFACE $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>)
+
 set(beside_library DESTINATION ${library_folder} ${component})
-install(TARGETS rushlight EXPORT rushlight LIBRARY ${beside_library}
+install(TARGETS rushlight backend EXPORT rushlight LIBRARY ${beside_library}
         INCLUDES DESTINATION ${header_folder})
 install(TARGETS rushlight_llvm rushlight_gloo rushlight_gloo_absent LIBRARY ${beside_library})
 install(FILES ${RUSHLIGHT_BUNDLED_FILES} ${beside_library})

@@ -1,12 +1,13 @@
-"""Adds what imports do not show: lazy modules, libraries, kernels' source and exported kernels."""
+"""Adds what imports do not show: lazy modules, libraries, plug-ins, and kernels."""
 
 from collections.abc import Iterator
+from importlib.metadata import entry_points
 from pathlib import Path
 from types import CodeType
 from typing import Any
 
 from PyInstaller.lib.modulegraph.modulegraph import Script
-from PyInstaller.utils.hooks import copy_metadata
+from PyInstaller.utils.hooks import collect_data_files, collect_dynamic_libs, copy_metadata
 
 from _rushlight_pyinstaller.graph import scripts
 
@@ -36,12 +37,24 @@ def _keep_source_of_kernels(api: Any) -> None:
                 api.set_module_collection_mode(node.identifier, "pyz+py")
 
 
+def _add_plugins(api: Any) -> None:
+    """Each one's whole package, and the record by which the app finds it."""
+    for point in entry_points(group="rushlight.backends"):
+        package = point.module.partition(".")[0]
+        api.add_imports(point.module)
+        api.add_binaries(collect_dynamic_libs(package, search_patterns=["*.so", "*.so.*"]))
+        api.add_datas(collect_data_files(package))
+        if point.dist is not None:
+            api.add_datas(copy_metadata(point.dist.name))
+
+
 def hook(api: Any) -> None:
     package = Path(api.__file__).parent
     api.add_imports(*_modules(package))
     api.add_binaries([(str(file), "rushlight") for file in package.glob("lib*.so*")])
     api.add_datas([(str(file), "rushlight") for file in package.glob("libdevice.*")])
     api.add_datas(copy_metadata("rushlight"))  # It holds the licences.
+    _add_plugins(api)
     _keep_source_of_kernels(api)
     for script in scripts(api.module_graph):
         if (kernels := Path(script.filename).with_name(EXPORTED_KERNELS)).is_dir():

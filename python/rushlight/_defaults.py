@@ -18,9 +18,8 @@ _scopes = _Scopes()
 
 def get_default_device() -> _C.device:
     device = _C.get_default_device()
-    if device.type == "cuda" and device.index is None:
-        return _C.device("cuda", _C.current_device())
-    return device
+    is_accelerator = device.type in ("cuda", *_C.plugin_device_types())
+    return _C.resolve_device(device) if is_accelerator else device
 
 
 def set_default_device(device: _C.device | str | int | None) -> None:

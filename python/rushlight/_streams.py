@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 from rushlight import _C
-from rushlight._conversion import cuda_device
 from rushlight._unsupported import refuse
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, NoReturn, Self
 
-# PyTorch's numbers for the types of device.
-_DEVICE_TYPES = ("cpu", "cuda")
+_FIRST_PLUGIN = 20  # PyTorch's number for its one type from outside.
+
+
+def _device_types() -> dict[int, str]:
+    """Those that have streams, by PyTorch's numbers."""
+    return {0: "cpu", 1: "cuda"} | dict(enumerate(_C.plugin_device_types(), _FIRST_PLUGIN))
 
 
 def _device_with_streams(device: Any) -> _C.device:
     if device is None:
         device = "cuda" if _C.device_count() else "cpu"
     parsed = _C.device(device)
-    if parsed.type not in _DEVICE_TYPES:
+    if parsed.type not in _device_types().values():
         raise RuntimeError(f"the device {parsed} has no streams")
     return parsed
 
@@ -35,7 +38,7 @@ class Stream:
         chosen = _device_with_streams(device)
         if chosen.type == "cpu":
             return cls._of(chosen, 0)
-        chosen = cuda_device(chosen)
+        chosen = _C.resolve_device(chosen)
         return cls._of(chosen, _C.pooled_stream_id(chosen, priority))
 
     @classmethod
@@ -46,17 +49,17 @@ class Stream:
 
     @classmethod
     def _by_id(cls, stream_id: int, device_index: int, device_type: int) -> Self:
-        if device_type not in range(len(_DEVICE_TYPES)):
+        if device_type not in _device_types():
             raise RuntimeError(f"the devices of type {device_type} have no streams")
         index = None if device_index < 0 else device_index
-        self = cls._of(_C.device(_DEVICE_TYPES[device_type], index), stream_id)
-        if self._is_cuda:
+        self = cls._of(_C.device(_device_types()[device_type], index), stream_id)
+        if self._is_queue:
             _C.stream_handle(self)  # Raises if there is no such stream.
         return self
 
     @property
-    def _is_cuda(self) -> bool:
-        return self.device.type == "cuda"
+    def _is_queue(self) -> bool:
+        return self.device.type != "cpu"
 
     @property
     def device_index(self) -> int:
@@ -64,27 +67,27 @@ class Stream:
 
     @property
     def device_type(self) -> int:
-        return _DEVICE_TYPES.index(self.device.type)
+        return next(n for n, kind in _device_types().items() if kind == self.device.type)
 
     @property
     def native_handle(self) -> int:
-        """The driver's `CUstream`; 0 for the default stream."""
-        return _C.stream_handle(self) if self._is_cuda else 0
+        """The driver's `CUstream`, or the plug-in's pointer; 0 for the default stream."""
+        return _C.stream_handle(self) if self._is_queue else 0
 
     def query(self) -> bool:
         """Whether all that the stream has been given has finished."""
-        return not self._is_cuda or _C.is_stream_idle(self)
+        return not self._is_queue or _C.is_stream_idle(self)
 
     def synchronize(self) -> None:
-        if self._is_cuda:
+        if self._is_queue:
             _C.synchronize_stream(self)
 
     def is_capturing(self) -> bool:
-        return self._is_cuda and _C.is_stream_capturing(self)
+        return self._is_queue and _C.is_stream_capturing(self)
 
     def wait_stream(self, stream: Stream) -> None:
         """Makes later work here wait for what `stream` has been given so far."""
-        if self._is_cuda or stream._is_cuda:
+        if self._is_queue or stream._is_queue:
             _C.wait_stream(self, stream)
 
     def wait_event(self, event: Event) -> None:
@@ -97,7 +100,7 @@ class Stream:
 
     def __enter__(self) -> Self:
         # A list, since the same stream may be entered again before it is left.
-        context = StreamContext(self if self._is_cuda else None)
+        context = StreamContext(self if self._is_queue else None)
         context.__enter__()
         vars(self).setdefault("_entered", []).append(context)
         return self
@@ -124,7 +127,7 @@ class Stream:
 
 
 def current_stream(device: Any = None) -> Stream:
-    chosen = cuda_device(device)
+    chosen = _C.resolve_device("cuda" if device is None else device)
     return Stream._of(chosen, _C.current_stream_id(chosen))
 
 
@@ -135,11 +138,14 @@ class StreamContext:
         if not isinstance(stream, Stream | None):
             raise TypeError(f"expected a stream or None, but got {type(stream).__name__}")
         self.stream = stream
-        self._earlier: list[tuple[int, Stream]] = []
+        self._earlier: list[tuple[_C.device, Stream]] = []
 
     def __enter__(self) -> None:
         if self.stream is not None:
-            self._earlier.append((_C.current_device(), current_stream(self.stream.device)))
+            if not self.stream._is_queue:
+                raise ValueError(f"expected a cuda device, but got {self.stream.device}")
+            current = _C.resolve_device(self.stream.device.type)
+            self._earlier.append((current, current_stream(self.stream.device)))
             _C.set_stream(self.stream)
             _C.set_device(self.stream.device)
 
@@ -189,7 +195,7 @@ class Event:
     def _stream(self, stream: Stream | None) -> Stream:
         if self._device is not None and self._device.type == "cpu":
             raise RuntimeError("the CPU has no events to record or wait for")
-        return current_stream() if stream is None else stream
+        return current_stream(self._device) if stream is None else stream
 
     def record(self, stream: Stream | None = None) -> None:
         self._handle.record(self._stream(stream))

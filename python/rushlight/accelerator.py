@@ -40,10 +40,13 @@ def _get_accelerator(check: bool = False) -> _C.device:
 
 
 def get_device_module(device: _C.device | str | None = None) -> ModuleType:
-    """`torch.cuda` or `torch.cpu`; for None, the first if there is a GPU."""
+    """`torch.cuda`, `torch.cpu` or a plug-in's; for None, the first if there is a GPU."""
     if not isinstance(device, (_C.device, str, type(None))):
         raise RuntimeError(f"expected a device, its name or None, but got {device!r}")
     kind = _C.device(device or current_accelerator() or "cpu").type
+    if kind in _C.plugin_device_types():
+        module: ModuleType = getattr(import_module("rushlight"), kind)
+        return module
     if kind not in ("cpu", "cuda"):
         raise RuntimeError(f"there is no module for the {kind} device")
     return import_module(f"rushlight.{kind}")

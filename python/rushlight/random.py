@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from rushlight import _C
+from rushlight import _C, _plugins
 from rushlight._C import Generator, Tensor
 from rushlight.cuda import random as cuda_random
 
@@ -17,6 +17,7 @@ def manual_seed(seed: int) -> Generator:
     """Seeds the generator of every device, and returns the CPU's."""
     default_generator.manual_seed(int(seed))
     cuda_random.manual_seed_all(seed)
+    _plugins.manual_seed_all(int(seed))
     return default_generator
 
 
@@ -37,10 +38,19 @@ def set_rng_state(new_state: Tensor) -> None:
     default_generator.set_state(new_state)
 
 
+def _generators(kind: str, devices: Iterable[Any] | None) -> list[Generator]:
+    if kind == "cuda":
+        return cuda_random.generators(devices)
+    chosen = range(_C.device_count(kind)) if devices is None else devices
+    return [_C.default_generator(_C.device(kind, x) if isinstance(x, int) else x) for x in chosen]
+
+
 @contextmanager
-def fork_rng(devices: Iterable[Any] | None = None, enabled: bool = True) -> Iterator[None]:
-    """Restores the generators of the CPU and of the CUDA `devices` (default: all) on exit."""
-    generators = [default_generator, *cuda_random.generators(devices)] if enabled else []
+def fork_rng(
+    devices: Iterable[Any] | None = None, enabled: bool = True, *, device_type: str = "cuda"
+) -> Iterator[None]:
+    """Restores the generators of the CPU and of `devices` (default: all of the type) on exit."""
+    generators = [default_generator, *_generators(device_type, devices)] if enabled else []
     states = [generator.get_state() for generator in generators]
     try:
         yield

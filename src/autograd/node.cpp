@@ -1,5 +1,6 @@
 #include "rushlight/autograd/node.h"
 
+#include "rushlight/base/device_types.h"
 #include "rushlight/base/scoped_value.h"
 #include "rushlight/runtime/stream.h"
 #include "rushlight/tensor/batch.h"
@@ -25,7 +26,7 @@ Node::Node() : sequence(next_sequence.fetch_add(1, std::memory_order_relaxed)) {
 Edge Node::add_output(const Tensor& result) {
   outputs.push_back(result.defined() ? Output{result.sizes(), result.dtype(), result.device()}
                                      : Output{});
-  if (stream == nullptr && result.defined() && result.device().is_cuda()) {
+  if (stream == nullptr && result.defined() && is_accelerator(result.device().type)) {
     stream = &runtime::current_stream(result.device());
   }
   if (result.defined() && is_batched(result)) {

@@ -9,7 +9,9 @@
 namespace rushlight::autograd {
 namespace {
 
-bool is_on_gpu(const Tensor& gradient) { return gradient.defined() && gradient.device().is_cuda(); }
+bool is_on_gpu(const Tensor& gradient) {
+  return gradient.defined() && is_accelerator(gradient.device().type);
+}
 
 void record_stream(const Tensor& tensor, runtime::Stream& stream) {
   runtime::DeviceMemory::of(tensor.device()).record_stream(tensor.storage()->data(), stream);
@@ -18,8 +20,8 @@ void record_stream(const Tensor& tensor, runtime::Stream& stream) {
 }  // namespace
 
 PassStreams::PassStreams() : active_(runtime::has_side_streams()) {
-  for (int8_t index = 0; active_ && index < kMaxDevicesOfAType; ++index) {
-    callers_[index] = &runtime::current_stream({DeviceType::CUDA, index});
+  for (int slot = 0; active_ && slot < kAcceleratorSlots; ++slot) {
+    callers_[slot] = &runtime::current_stream(accelerator_at(slot));
   }
 }
 
@@ -29,7 +31,9 @@ PassStreams::~PassStreams() {
   }
 }
 
-runtime::Stream& PassStreams::callers(Device device) const { return *callers_[device.index]; }
+runtime::Stream& PassStreams::callers(Device device) const {
+  return *callers_[accelerator_slot(device)];
+}
 
 runtime::Stream* PassStreams::stream_of(const Node& node) {
   if (!active_ || node.stream == nullptr) return nullptr;

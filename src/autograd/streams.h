@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "rushlight/autograd/node.h"
+#include "rushlight/base/device_types.h"
 #include "rushlight/runtime/stream.h"
 
 namespace rushlight::autograd {
@@ -28,7 +29,7 @@ class PassStreams {
   runtime::Stream& callers(Device device) const;
 
   bool active_;
-  std::array<runtime::Stream*, kMaxDevicesOfAType> callers_{};
+  std::array<runtime::Stream*, kAcceleratorSlots> callers_{};
   std::vector<runtime::Stream*> borrowed_;
 };
 

@@ -1,7 +1,9 @@
 #include "rushlight/interop/dlpack.h"
 
+#include "rushlight/backends/plugin/library.h"
+#include "rushlight/base/device_types.h"
 #include "rushlight/interop/exposure.h"
-#include "rushlight/runtime/backend.h"
+#include "rushlight/runtime/accelerator.h"
 #include "rushlight/tensor/conjugation.h"
 
 namespace rushlight::dlpack {
@@ -143,6 +145,19 @@ void* checked_address(const View& view, int64_t extent, DType dtype) {
   return static_cast<std::byte*>(view.data) + view.byte_offset;
 }
 
+DeviceType plugin_with(DeviceKind kind) {
+  const auto number = static_cast<int32_t>(kind);
+  std::optional<DeviceType> found;
+  for (int i = kBuiltInDeviceTypes; i < device_type_count() && number != 0; ++i) {
+    const auto type = static_cast<DeviceType>(i);
+    if (plugin::Library::of(type)->dlpack_type() != number) continue;
+    if (found) fail<BufferError>("DLPack's device type {} could be {} or {}", number, *found, type);
+    found = type;
+  }
+  if (!found) fail<BufferError>("DLPack's device type {} is not supported", number);
+  return *found;
+}
+
 }  // namespace
 
 void (*around_deleters)(FunctionRef<void()>) = [](FunctionRef<void()> release) { release(); };
@@ -150,6 +165,10 @@ void (*around_deleters)(FunctionRef<void()>) = [](FunctionRef<void()> release) {
 Place place_of(Device device) {
   if (device.is_cpu()) return {DeviceKind::Cpu, 0};
   if (device.is_cuda()) return {DeviceKind::Cuda, device.index};
+  if (const auto* library = plugin::Library::of(device.type);
+      library != nullptr && library->dlpack_type() != 0) {
+    return {static_cast<DeviceKind>(library->dlpack_type()), device.index};
+  }
   fail<BufferError>("DLPack cannot hold a tensor that is on {}", device);
 }
 
@@ -157,11 +176,10 @@ Device device_at(Place place) {
   using enum DeviceKind;
   if (place.id < 0) fail<BufferError>("the device id {} is negative", place.id);
   if (place.kind == Cpu || place.kind == CudaHost) return kCPU;
-  if (place.kind != Cuda && place.kind != CudaManaged) {
-    fail<BufferError>("DLPack's device type {} is not supported", static_cast<int32_t>(place.kind));
-  }
-  if (place.id >= kMaxDevicesOfAType) fail<BufferError>("there is no device cuda:{}", place.id);
-  const Device device = make_device(DeviceType::CUDA, place.id);
+  const DeviceType type =
+      place.kind == Cuda || place.kind == CudaManaged ? DeviceType::CUDA : plugin_with(place.kind);
+  if (place.id >= kMaxDevicesOfAType) fail<BufferError>("there is no device {}:{}", type, place.id);
+  const Device device = make_device(type, place.id);
   runtime::backend(device);
   return device;
 }
@@ -186,6 +204,8 @@ View view_of(const Tensor& tensor, Shape& shape, Shape& strides) {
         "a lazily conjugated or negated tensor cannot be exported; call "
         "resolve_conj() or resolve_neg() first");
   }
+  // DLPack has no way to name a plug-in's streams, so the consumer gets finished values.
+  if (is_plugin(tensor.device().type)) runtime::accelerator(tensor.device()).wait_for_all_streams();
   const ElementType type = element_type(tensor.dtype());
   shape = tensor.sizes();
   strides = tensor.strides();

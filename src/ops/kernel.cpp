@@ -29,7 +29,8 @@ struct ArrayClass {
     } else if (rank > 1 && array.strides[last - 1] == 1) {
       unit_dim = static_cast<int8_t>(last - 1);
     }
-    if (unit_dim < 0 || array.storage->device().is_cpu()) return;
+    const Device device = array.storage->device();
+    if (unit_dim < 0 || device.is_cpu() || !(device.is_cuda() || chip(device).simt)) return;
     auto bits = reinterpret_cast<intptr_t>(array.data);
     for (int8_t i = 0; i < rank; ++i) {
       if (i != unit_dim && array.sizes[i] > 1) bits |= array.strides[i] * size_of(array.dtype);

@@ -2,6 +2,7 @@
 
 #include "rushlight/runtime/device_memory.h"
 
+#include "rushlight/base/device_types.h"
 #include "rushlight/python/streams.h"
 #include "rushlight/python/tensor_object.h"
 #include "rushlight/runtime/accelerator.h"
@@ -100,8 +101,8 @@ Tensor backup_of(const Tensor& tensor) {
 }
 
 void record_stream(const Tensor& tensor, runtime::Stream& stream) {
-  if (!tensor.device().is_cuda()) {
-    fail<NotImplementedError>("record_stream needs a CUDA tensor, but got one on {}",
+  if (!is_accelerator(tensor.device().type)) {
+    fail<NotImplementedError>("record_stream needs a CUDA tensor or a plug-in's, but got one on {}",
                               tensor.device());
   }
   memory_of(tensor.device()).record_stream(tensor.storage()->data(), stream);

@@ -38,7 +38,7 @@ Object with_state(PyObject* self, const Tensor& state) {
 
 /// A CUDA generator's state, whose second word is its offset.
 Tensor philox_state(PyObject* self) {
-  if (!generator_of(self).device().is_cuda()) fail("a CPU generator does not use an offset");
+  if (generator_of(self).device().is_cpu()) fail("a CPU generator does not use an offset");
   ops::refuse_seeding_in_capture(generator_of(self));
   return generator_of(self).state();
 }

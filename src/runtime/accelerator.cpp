@@ -1,6 +1,7 @@
 #include "rushlight/runtime/accelerator.h"
 
 #include "rushlight/base/blocking.h"
+#include "rushlight/base/device_types.h"
 #include "rushlight/runtime/graph.h"
 #include "rushlight/runtime/transfer.h"
 
@@ -43,7 +44,7 @@ void Accelerator::synchronize() {
 }
 
 Accelerator& accelerator(Device device) {
-  if (!device.is_cuda()) fail<ValueError>("the device {} has no streams", device);
+  if (!is_accelerator(device.type)) fail<ValueError>("the device {} has no streams", device);
   return static_cast<Accelerator&>(backend(device));
 }
 

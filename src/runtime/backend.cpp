@@ -2,15 +2,21 @@
 
 #include <atomic>
 
+#include "rushlight/base/device_types.h"
+#include "rushlight/runtime/drivers.h"
+
 namespace rushlight::runtime {
 namespace {
 
-constexpr int kDeviceTypes = static_cast<int>(DeviceType::MTIA) + 1;
+struct Finder {
+  std::function<int()> count;
+  std::function<std::unique_ptr<Backend>(int index)> open;
+};
 
-const Driver* drivers[kDeviceTypes];
+std::atomic<const Finder*> drivers[kMostDeviceTypes];
 // Backends are never destroyed: tensors may still be freed while the process exits.
-std::atomic<Backend*> backends[kDeviceTypes][kMaxDevicesOfAType];
-thread_local int8_t current_cuda_index = 0;
+std::atomic<Backend*> backends[kMostDeviceTypes][kMaxDevicesOfAType];
+thread_local int8_t current_indices[kMostDeviceTypes];
 
 std::atomic<Backend*>& slot(Device device) {
   if (device.index >= kMaxDevicesOfAType) fail("there is no device {}", device);
@@ -18,7 +24,7 @@ std::atomic<Backend*>& slot(Device device) {
 }
 
 [[gnu::noinline]] Backend& open(Device device) {
-  const Driver* driver = drivers[static_cast<int>(device.type)];
+  const Finder* driver = drivers[static_cast<int>(device.type)];
   if (driver == nullptr) {
     fail<NotImplementedError>("rushlight has no backend for the device type '{}'", device.type);
   }
@@ -32,11 +38,16 @@ std::atomic<Backend*>& slot(Device device) {
 
 Driver::Driver(DeviceType type, int (*count)(), std::unique_ptr<Backend> (*open)(int index))
     : count(count), open(open) {
-  drivers[static_cast<int>(type)] = this;
+  add_driver(type, count, open);
+}
+
+void add_driver(DeviceType type, std::function<int()> count,
+                std::function<std::unique_ptr<Backend>(int index)> open) {
+  drivers[static_cast<int>(type)] = new Finder{std::move(count), std::move(open)};
 }
 
 int device_count(DeviceType type) {
-  const Driver* driver = drivers[static_cast<int>(type)];
+  const Finder* driver = drivers[static_cast<int>(type)];
   return driver != nullptr ? driver->count() : 0;
 }
 
@@ -49,13 +60,14 @@ bool is_open(Device device) { return slot(device).load() != nullptr; }
 
 Device resolve(Device device) {
   if (device.is_cpu() || device.is_meta()) return {device.type};
-  return device.index < 0 ? Device{device.type, current_cuda_index} : device;
+  return device.index < 0 ? Device{device.type, current_indices[static_cast<int>(device.type)]}
+                          : device;
 }
 
 void set_current_device(Device device) {
   device = resolve(device);
   backend(device);
-  if (device.is_cuda()) current_cuda_index = device.index;
+  if (is_accelerator(device.type)) current_indices[static_cast<int>(device.type)] = device.index;
 }
 
 }  // namespace rushlight::runtime

@@ -1,5 +1,6 @@
 #include "rushlight/runtime/device_memory.h"
 
+#include "rushlight/base/device_types.h"
 #include "rushlight/runtime/accelerator.h"
 #include "rushlight/runtime/graph.h"
 #include "rushlight/runtime/pausable.h"
@@ -8,13 +9,13 @@ namespace rushlight::runtime {
 namespace {
 
 // The host's comes first. None is ever destroyed: tensors may be freed during exit.
-std::atomic<DeviceMemory*> memories[1 + kMaxDevicesOfAType];
+std::atomic<DeviceMemory*> memories[1 + kAcceleratorSlots];
 
 /// Null for a device that cannot have memory.
 std::atomic<DeviceMemory*>* slot(Device device) {
   if (device.is_cpu()) return &memories[0];
-  const bool valid = device.is_cuda() && device.index >= 0 && device.index < kMaxDevicesOfAType;
-  return valid ? &memories[1 + device.index] : nullptr;
+  const int place = accelerator_slot(device);
+  return place >= 0 ? &memories[1 + place] : nullptr;
 }
 
 double gibibytes(int64_t bytes) { return static_cast<double>(bytes) / (1 << 30); }
@@ -35,7 +36,10 @@ double gibibytes(int64_t bytes) { return static_cast<double>(bytes) / (1 << 30);
   fail<OutOfMemoryError>(
       "{} out of memory: tried to allocate {} bytes ({:.2f} GiB) on {}, which has {:.2f} GiB in "
       "all, of which this process's tensors hold {:.2f} GiB{}",
-      device.is_cuda() ? "CUDA" : "CPU", bytes, static_cast<double>(bytes) / (1 << 30), device,
+      is_plugin(device.type) ? to_string(device.type)
+      : device.is_cuda()     ? "CUDA"
+                             : "CPU",
+      bytes, static_cast<double>(bytes) / (1 << 30), device,
       gibibytes(backend(device).chip().memory_bytes),
       gibibytes(memory_statistics(device).allocated), more);
 }

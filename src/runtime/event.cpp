@@ -28,6 +28,11 @@ void Event::record(Stream& stream) {
 
 void Event::hold(Stream& stream) const {
   if (handle_ == nullptr) return;
+  const bool is_cuda = stream.device().is_cuda() && stream_->device().is_cuda();
+  if (!is_cuda && stream.device() != stream_->device()) {
+    refuse_if_capturing(stream, "waiting for an event of a plug-in");
+    return wait();  // Neither driver knows the other's events.
+  }
   Graph* waiting = stream.capture();
   const bool as_step = waiting != nullptr && options_.external;
   if (capture_ != 0) {

@@ -62,6 +62,7 @@ const Region& Region::of(std::string_view tag, Backup backup) {
 Placement current_placement(Device device) {
   if (device.is_cpu()) return {.region = choices.region};
   Stream& stream = current_stream(device);
+  if (!device.is_cuda()) return {&stream};  // A plug-in has no private pools, and cannot pause.
   const Graph* graph = stream.capture();
   return {&stream, graph != nullptr ? graph->pool() : choices.pools[device.index], choices.region};
 }

@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "rushlight/base/blocking.h"
+#include "rushlight/base/device_types.h"
 #include "rushlight/runtime/accelerator.h"
 #include "rushlight/runtime/graph.h"
 
@@ -16,19 +17,19 @@ namespace {
 constexpr size_t kStreamsOfAPriority = 32;
 
 constinit std::array default_streams = []<size_t... I>(std::index_sequence<I...>) {
-  return std::array{Stream({DeviceType::CUDA, I}, nullptr, 0, 0)...};
-}(std::make_index_sequence<kMaxDevicesOfAType>());
+  return std::array{Stream(accelerator_at(I), nullptr, 0, 0)...};
+}(std::make_index_sequence<kAcceleratorSlots>());
 
-constinit thread_local std::array<Stream*, kMaxDevicesOfAType> current_streams{};
+constinit thread_local std::array<Stream*, kAcceleratorSlots> current_streams{};
 std::atomic<bool> any_side_stream = false;
 
 /// The streams of one device, but for the default one.
 class SideStreams {
  public:
   static SideStreams& of(Device device) {
-    static auto* const all = new std::array<SideStreams, kMaxDevicesOfAType>;
+    static auto* const all = new std::array<SideStreams, kAcceleratorSlots>;
     accelerator(device);
-    return (*all)[device.index];
+    return (*all)[accelerator_slot(device)];
   }
 
   Stream& next(Accelerator& device, int priority) {
@@ -65,7 +66,9 @@ class SideStreams {
     // Uploads did not wait while each device had one stream, but this one may read their results.
     if (!any_side_stream.exchange(true)) {
       for (const Stream& only : default_streams) {
-        if (is_open(only.device())) accelerator(only.device()).wait_for_stream(nullptr);
+        if (!is_open(only.device())) continue;
+        const auto wait = [&] { accelerator(only.device()).wait_for_stream(nullptr); };
+        only.device().type == device.device().type ? wait() : attempt(wait);
       }
     }
     return streams_.emplace_back(device.device(), handle, priority, std::ssize(streams_) + 1);
@@ -100,15 +103,16 @@ void Stream::wait(Stream& other) {
 }
 
 Stream& default_stream(Device device) {
-  if (!device.is_cuda() || device.index < 0 || device.index >= kMaxDevicesOfAType) [[unlikely]] {
+  const int slot = accelerator_slot(device);
+  if (slot < 0) [[unlikely]] {
     fail<ValueError>("the device {} has no streams", device);
   }
-  return default_streams[device.index];
+  return default_streams[slot];
 }
 
 Stream& current_stream(Device device) {
   Stream& fallback = default_stream(device);
-  Stream* chosen = has_side_streams() ? current_streams[device.index] : nullptr;
+  Stream* chosen = has_side_streams() ? current_streams[accelerator_slot(device)] : nullptr;
   return chosen != nullptr ? *chosen : fallback;
 }
 
@@ -129,7 +133,9 @@ Stream& find_stream(Device device, int64_t id) {
   return *found;
 }
 
-void set_current_stream(Stream& stream) { current_streams[stream.device().index] = &stream; }
+void set_current_stream(Stream& stream) {
+  current_streams[accelerator_slot(stream.device())] = &stream;
+}
 
 bool has_side_streams() { return any_side_stream.load(std::memory_order_relaxed); }
 

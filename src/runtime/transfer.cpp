@@ -1,6 +1,8 @@
 #include "rushlight/runtime/transfer.h"
 
+#include <algorithm>
 #include <cstring>
+#include <vector>
 
 #include "rushlight/runtime/accelerator.h"
 #include "rushlight/runtime/graph.h"
@@ -11,6 +13,17 @@ namespace {
 
 /// Above this, the driver's own staging is quicker than a copy to pinned memory.
 constexpr size_t kLargestSnapshot = 256 << 10;
+
+void copy_through_host(Backend& receiver, char* to, Backend& sender, const char* from,
+                       size_t bytes) {
+  constexpr size_t kPiece = 16 << 20;
+  std::vector<char> staged(std::min(bytes, kPiece));
+  for (size_t done = 0; done < bytes; done += kPiece) {
+    const size_t size = std::min(bytes - done, kPiece);
+    sender.copy(staged.data(), from + done, size, Transfer::DeviceToHost);
+    receiver.copy(to + done, staged.data(), size, Transfer::HostToDevice);
+  }
+}
 
 }  // namespace
 
@@ -42,6 +55,10 @@ void upload_snapshot(Device device, void* to, const void* from, size_t bytes) {
 }
 
 void copy_between(Device to_device, void* to, Device from_device, const void* from, size_t bytes) {
+  if (!to_device.is_cuda() || !from_device.is_cuda()) {
+    return copy_through_host(backend(to_device), static_cast<char*>(to), backend(from_device),
+                             static_cast<const char*>(from), bytes);
+  }
   Stream& sending = current_stream(from_device);
   Stream& receiving = current_stream(to_device);
   for (const Stream* stream : {&sending, &receiving}) {

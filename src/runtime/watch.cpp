@@ -1,5 +1,6 @@
 #include "rushlight/runtime/watch.h"
 
+#include "rushlight/base/device_types.h"
 #include "rushlight/runtime/graph.h"
 #include "rushlight/runtime/pausable.h"
 #include "rushlight/runtime/pinned.h"
@@ -12,6 +13,7 @@ std::atomic<int> detail::watchers = 0;
 void note(const Use& use) {
   if (use.start == nullptr || use.bytes <= 0) return;
   demand(use.owner);
+  if (is_plugin(use.device.type)) return;
   if (const auto segments = PausableSegments::holding(use.start)) {
     segments->refuse_if_paused("the tensor's memory");
   }

@@ -1,9 +1,11 @@
 #include "rushlight/tensor/operator.h"
 
 #include <bit>
+#include <map>
 
 #include "rushlight/tensor/destination.h"
 #include "rushlight/tensor/handles.h"
+#include "rushlight/tensor/overrides.h"
 #include "rushlight/tensor/running_op.h"
 #include "rushlight/tensor/temporary_base.h"
 #include "rushlight/tensor/version.h"
@@ -24,6 +26,10 @@ std::vector<const Alias*>& aliases() {
   return registered;
 }
 
+using PartialOverrides = std::map<std::pair<const Operator*, DeviceType>, PartialOverride>;
+/// Null until there is one, which spares every other program the search.
+PartialOverrides* partial_overrides = nullptr;
+
 Layers active_layers(List<Box> arguments) {
   const ThreadState& state = thread_state();
   Layers layers = state.forced;
@@ -42,6 +48,11 @@ DeviceType device_type(List<Box> arguments) {
     }
   }
   return DeviceType::CPU;
+}
+
+const PartialOverride* partial_override(const Operator& op, List<Box> arguments) {
+  const auto found = partial_overrides->find({&op, device_type(arguments)});
+  return found != partial_overrides->end() ? &found->second : nullptr;
 }
 
 bool can_be_offered(List<Box> arguments, const Tensor& out) {
@@ -135,9 +146,16 @@ Results Operator::run_on_backend(const Box* arguments, bool in_place) const {
   for (const auto& [type, function] : overrides_) {
     if (type == device_type({arguments, arity()})) chosen = function;
   }
+  const PartialOverride* partial =
+      partial_overrides != nullptr ? partial_override(*this, {arguments, arity()}) : nullptr;
   if (in_place) {
-    chosen != nullptr ? Operator::run_in_place(arguments) : run_in_place(arguments);
+    const bool overridden = chosen != nullptr || partial != nullptr;
+    overridden ? Operator::run_in_place(arguments) : run_in_place(arguments);
     return {};
+  }
+  if (partial != nullptr) [[unlikely]] {
+    if (std::optional<Results> results = (*partial)({arguments, arity()}))
+      return std::move(*results);
   }
   Results results = chosen != nullptr ? chosen(arguments) : run(arguments);
   for (const Tensor& result : results.tensors) {
@@ -166,6 +184,11 @@ void Operator::run_in_place(const Box* arguments) const {
 
 void Operator::override_on(DeviceType type, Override function) const {
   overrides_.emplace_back(type, function);
+}
+
+void add_override(const Operator& op, DeviceType type, PartialOverride function) {
+  if (partial_overrides == nullptr) partial_overrides = new PartialOverrides;
+  partial_overrides->insert_or_assign({&op, type}, std::move(function));
 }
 
 MappedArguments::MappedArguments(List<Box> arguments,

@@ -1,6 +1,7 @@
 """Installs the wheel into a new environment, far from the checkout, PyTorch and any compiler."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -19,9 +20,12 @@ class Installation:
     def __init__(self, folder, wheel, base_python):
         self.folder = folder
         subprocess.run([base_python, "-m", "venv", "--without-pip", folder], check=True)
-        pip = [sys.executable, "-I", "-m", "pip", "--python", folder / "bin" / "python"]
-        subprocess.run([*pip, "install", "--quiet", "--no-index", wheel], check=True)
+        self.pip("install", wheel)
         [self.packages] = folder.glob("lib/python*/site-packages")
+
+    def pip(self, command, *arguments):
+        pip = [sys.executable, "-I", "-m", "pip", "--python", self.folder / "bin" / "python"]
+        subprocess.run([*pip, command, "--quiet", "--no-index", *arguments], check=True)
 
     def attempt(self, program, *arguments, **variables):
         """Runs a program of the environment. Only the model hub's settings are passed on."""
@@ -62,3 +66,13 @@ def with_transformers(tmp_path_factory, pytestconfig, wheel):
     where = [python, "-I", "-c", "import sysconfig; print(sysconfig.get_path('purelib'))"]
     (installation.packages / "libraries.pth").write_bytes(subprocess.check_output(where))
     return installation
+
+
+@pytest.fixture(scope="session")
+def opencl_wheel(with_transformers, tmp_path_factory):
+    """plugins/opencl, built away from the checkout. Those libraries include its build tool."""
+    folder = tmp_path_factory.mktemp("opencl")
+    source = shutil.copytree(Path(__file__).parents[2] / "plugins" / "opencl", folder / "source")
+    with_transformers.pip("wheel", "--no-deps", "--no-build-isolation", "-w", folder, source)
+    [built] = folder.glob("*.whl")
+    return built

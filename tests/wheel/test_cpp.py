@@ -92,7 +92,7 @@ def test_headers_include_only_each_other_and_the_standard_library(bare):
     folder = bare.packages / "rushlight" / "include"
     assert [path.name for path in folder.iterdir()] == ["rushlight"]
     text = "".join(path.read_text() for path in folder.rglob("*.h"))
-    # The names of the C++ standard's headers have no dot and no slash.
-    included = set(re.findall(r'(?m)^#include [<"](.*[./].*)[>"]', text))
+    # The names of the C++ standard's headers have no dot and no slash. backend.h has two of C's.
+    included = set(re.findall(r'(?m)^#include [<"](.*[./].*)[>"]', text)) - {"stddef.h", "stdint.h"}
     assert "rushlight/tensor/tensor.h" in included
     assert [name for name in included if not (folder / name).exists()] == []

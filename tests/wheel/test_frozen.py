@@ -21,8 +21,9 @@ def run(program, folder, **variables):
 
 
 @pytest.fixture(scope="module")
-def frozen(with_transformers, tmp_path_factory):
+def frozen(with_transformers, opencl_wheel, tmp_path_factory):
     """Holds the app in both forms, frozen beside another `torch`. Its sources are gone."""
+    with_transformers.pip("install", opencl_wheel)
     home = tmp_path_factory.mktemp("frozen")
     sources = shutil.copytree(APP, home / "sources")
     (other := sources / "installed" / "torch").mkdir(parents=True)
@@ -43,6 +44,8 @@ def frozen(with_transformers, tmp_path_factory):
     places = [f"--workpath={sources / 'work'}", f"--distpath={home}"]
     rushlight("run", "-m", "PyInstaller", *places, sources / "both.spec")
     shutil.rmtree(sources)
+    shutil.rmtree(with_transformers.packages / "rushlight_opencl")
+    shutil.rmtree(*with_transformers.packages.glob("rushlight_opencl-*.dist-info"))
     return home
 
 
@@ -95,6 +98,20 @@ def test_folder_runs_and_has_what_gpus_and_ranks_need(frozen, expected, tmp_path
     assert json.loads(run(folder / "app", tmp_path).stdout) == expected
     files = {file.name for file in folder.rglob("*")}
     assert {"libdevice.10.bc", "libgloo.so.0", "THIRD_PARTY_NOTICES.md"} <= files
+
+
+def test_includes_an_installed_plugin(one_file, expected, tmp_path):
+    # PoCL runs the system's linker.
+    variables = {"PATH": os.defpath, "POCL_CACHE_DIR": str(tmp_path), "RUSHLIGHT_DEBUG": "1"}
+    done = run(one_file, tmp_path, KERNEL_DEVICE="opencl", **variables)
+    assert json.loads(done.stdout) == expected
+    assert "power_sum for opencl: compiled" in done.stderr
+
+
+def test_the_plugin_links_nothing_of_rushlight(frozen):
+    [library] = (frozen / "folder").rglob("librushlight_opencl.so")
+    needed = subprocess.check_output(["patchelf", "--print-needed", library], text=True)
+    assert "libOpenCL.so.1" in needed and "rushlight" not in needed
 
 
 def test_each_stand_in_has_a_hook(bare):

@@ -22,7 +22,11 @@ _settings = _Settings()
 
 
 def is_autocast_available(device_type: str) -> bool:
-    return device_type in ("cpu", "cuda")
+    if device_type in ("cpu", "cuda"):
+        return True
+    from rushlight._plugins.discovery import is_plugin
+
+    return is_plugin(device_type)
 
 
 def is_autocast_enabled(device_type: str = "cuda") -> bool:

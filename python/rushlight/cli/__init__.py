@@ -12,6 +12,7 @@ from typing import NoReturn
 import _rushlight_redirect
 import rushlight
 from rushlight import _C
+from rushlight._plugins import discovery
 
 Rows = Iterator[tuple[str, str]]
 
@@ -70,6 +71,16 @@ def _gpu_rows() -> Rows:
             yield device, f"unavailable: {error}"
 
 
+def _plugin_rows() -> Rows:
+    for name in discovery.installed():
+        try:
+            discovery.load(name)
+            for index in range(_C.device_count(name) or 1):
+                yield f"{name}:{index}", _describe(f"{name}:{index}")
+        except RuntimeError as error:
+            yield name, f"unavailable: {error}"
+
+
 def _who_answers() -> str:
     if _rushlight_redirect.is_active() and _rushlight_redirect.is_redirected("torch"):
         return f"gives rushlight, as version {rushlight.__version__}"
@@ -83,6 +94,7 @@ def _info_rows() -> Rows:
     yield "cpu", _describe("cpu")
     yield "threads", str(rushlight.get_num_threads())
     yield from _gpu_rows()
+    yield from _plugin_rows()
     yield from _cache_rows()
 
 
@@ -143,6 +155,20 @@ def _parser() -> argparse.ArgumentParser:
     summary = "print a Triton kernel as tile IR, LLVM IR, assembly, PTX or MLIR's Linalg"
     _add_compile_arguments(commands.add_parser("compile", help=summary, description=summary))
 
+    summary = "score a device against the IR's interpreter and the CPU, and name what fails"
+    conform = commands.add_parser("conform", help=summary, description=summary)
+    conform.add_argument("device", help="such as opencl or cuda:1")
+    conform.add_argument(
+        "--only", action="append", default=[], metavar="GLOB", help="checks to run, such as 'op.*'"
+    )
+    conform.add_argument(
+        "--timeout",
+        type=float,
+        default=300,
+        metavar="SECONDS",
+        help="for each check; default: %(default)s",
+    )
+
     summary = "record torch and triton as installed here, so that pip and uv do not fetch them"
     substitute = commands.add_parser("substitute", help=summary, description=summary)
     substitute.add_argument("--undo", action="store_true", help="remove that record")
@@ -163,6 +189,10 @@ def _execute(arguments: Sequence[str]) -> int:
         from rushlight.cli._compile import compile_kernel
 
         return compile_kernel(options)
+    if options.command == "conform":
+        from rushlight.cli._conform import conform
+
+        return conform(options.device, options.only, options.timeout)
     if options.command == "substitute":
         from rushlight.cli._substitute import substitute, undo
 

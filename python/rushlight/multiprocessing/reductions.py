@@ -68,6 +68,8 @@ def _movable(storage: UntypedStorage) -> UntypedStorage:
 def reduce_storage(storage: UntypedStorage) -> Reduction:
     if storage.device.type == "cuda":
         refuse("sending a CUDA tensor to another process (send tensor.cpu() instead)")
+    if storage.device.type in _C.plugin_device_types():
+        refuse(f"sending a tensor on {storage.device} to another process (send tensor.cpu())")
     if storage.device.type == "meta" or not storage.nbytes():
         return UntypedStorage, (storage.nbytes(), storage.device)
     if _C.segment_descriptor(storage) < 0:

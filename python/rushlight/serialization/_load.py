@@ -61,7 +61,8 @@ def _resolver(fetch: Fetch) -> Callable[[Any], Any]:
 
 def default_restore_location(storage: Any, location: Any) -> Any:
     device = _C.device(location)
-    if device.type == "cuda" and (device.index or 0) >= _C.device_count():
+    is_accelerator = device.type in ("cuda", *_C.plugin_device_types())
+    if is_accelerator and (device.index or 0) >= _C.device_count(device):
         raise RuntimeError(
             f"the checkpoint needs {device}, which is absent; use map_location='cpu'"
         )

@@ -46,9 +46,14 @@ def detach_variable(inputs: tuple[Any, ...]) -> tuple[Any, ...]:
     )
 
 
+def _accelerators(arguments: Any) -> list[_C.device]:
+    devices = [x.device for x in tree_leaves(arguments) if isinstance(x, Tensor)]
+    return [device for device in devices if device.type not in ("cpu", "meta")]
+
+
 def get_device_states(*args: Any) -> tuple[list[int], list[Tensor]]:
     """The GPUs that the tensors among `args` are on, and the state of each one's generator."""
-    devices = [x.device for x in tree_leaves(args) if isinstance(x, Tensor) and x.is_cuda]
+    devices = _accelerators(args)
     return [each.index for each in devices], [_C.default_generator(d).get_state() for d in devices]
 
 
@@ -63,10 +68,11 @@ class _Conditions:
     """The random streams and the autocast settings of the first run."""
 
     def __init__(self, arguments: Any, preserve_rng_state: bool) -> None:
-        devices = {x.device for x in tree_leaves(arguments) if isinstance(x, Tensor) and x.is_cuda}
+        devices = set(_accelerators(arguments))
         generators = map(_C.default_generator, ["cpu", *devices]) if preserve_rng_state else ()
         self._streams = [(generator, generator.get_state()) for generator in generators]
-        self._autocasts: list[Any] = [(kind, *_C.get_autocast(kind)) for kind in ("cpu", "cuda")]
+        kinds = "cpu", "cuda", *_C.plugin_device_types()
+        self._autocasts: list[Any] = [(kind, *_C.get_autocast(kind)) for kind in kinds]
 
     @contextmanager
     def restored(self) -> Iterator[None]:

@@ -44,9 +44,11 @@ class Combiner {
     Emitter& emit = lowering_.emit;
     std::pair<Tuple, Tuple> result;
     for (Fragment low : tuple) {
-      if ((low.layout.covered() & ~low.layout.lanes() & bit) != 0) {
-        // One trip through shared memory serves all the warps along the axis.
-        low = lowering_.move.convert(low, low.layout.within(~axis | low.layout.lanes()));
+      if (const Bits apart = low.layout.covered() & ~lanes(low.layout); (apart & bit) != 0) {
+        // One trip through shared memory serves up to 32 warps along the axis.
+        Bits served = apart & axis;
+        while (std::popcount(served) > kLaneBits) served &= ~std::bit_floor(served);
+        low = lowering_.move.convert(low, low.layout.within(~served));
       }
       Fragment high = low.sliced(bit, bit);
       if ((low.registers & bit) != 0) {
@@ -72,6 +74,11 @@ class Combiner {
   /// threads have to agree on a branch.
   bool is_symmetric() const { return region_.body.size() == 1 && region_.yields.size() == 1; }
 
+  /// The index bits that the threads of one of the target's warps differ in.
+  Bits lanes(const Layout& of) const {
+    return merged(List<Bits>(of.threads).first(log2_of(lowering_.plan.target().warp_size)));
+  }
+
   static Bits thread_bit(const Layout& layout, Bits bit) {
     return BitMap{List<Bits>(layout.threads)}.inverse()(bit);
   }
@@ -91,7 +98,8 @@ void lower_reduce(Lowering& lowering, const ir::Instruction& reduce) {
   const Combiner combiner(lowering, reduce);
   const Layout& layout = combiner.layout;
   Tuple total = combiner.operands;
-  for (const Bits level : {~layout.covered(), layout.lanes(), layout.covered() & ~layout.lanes()}) {
+  const Bits lanes = combiner.lanes(layout);
+  for (const Bits level : {~layout.covered(), lanes, layout.covered() & ~lanes}) {
     for (const Bits bit : each_bit(combiner.axis & level)) {
       const auto [low, high] = combiner.halves(total, bit, !combiner.is_symmetric());
       total = combiner.combine(low, high);

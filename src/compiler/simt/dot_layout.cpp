@@ -94,7 +94,7 @@ Layout fma_layout(const DotProblem& problem, int thread_bits) {
 DotPlan plan_dot(const DotProblem& problem, int32_t warps, const Target& target) {
   const int thread_bits = kLaneBits + log2_of(warps);
   DotPlan plan;
-  if (fits_tensor_cores(problem))
+  if (!target.is_portable() && fits_tensor_cores(problem))
     plan.unit = fits_groups(problem, warps, target) ? Unit::Group : Unit::Warp;
   plan.result = plan.unit == Unit::Thread ? fma_layout(problem, thread_bits)
                                           : tensor_core_layout(problem, plan.unit, thread_bits);

@@ -40,11 +40,15 @@ struct Read {
   Layout addresses;   ///< The element that each thread points to.
 };
 
+Read plain_read(const SharedTile& tile, const Layout& layout, Bits registers) {
+  return {Op::LoadShared, false, vector_bits(tile, registers), layout};
+}
+
 /// A LoadMatrix if `layout` has the pattern of one, and otherwise a vector load.
 Read choose_read(const SharedTile& tile, const Layout& layout, const BitList& registers) {
   const int64_t bytes = size_of(tile.dtype);
   const auto& lane = layout.threads;
-  const Read plain{Op::LoadShared, false, vector_bits(tile, merged(registers)), layout};
+  const Read plain = plain_read(tile, layout, merged(registers));
   Read matrix{Op::LoadMatrix, false, plain.registers, layout};
   BitList row = plain.registers;
   row.append({lane[0], lane[1]});
@@ -174,7 +178,7 @@ Address Mover::address(const SharedTile& tile, const Layout& layout, Bits index)
 void Mover::write(const SharedTile& tile, const Fragment& fragment) {
   announce(Touch::Kind::WriteShared, tile);
   const Bits registers = tile.layout.stored() & ~fragment.layout.covered();
-  Read how{Op::LoadShared, false, vector_bits(tile, registers), fragment.layout};
+  Read how = plain_read(tile, fragment.layout, registers);
   if (stores_matrices_ && fragment.layout.idle(emit_.thread_bits()) == 0)
     how = choose_read(tile, fragment.layout, each_bit(registers));
   const bool matrices = how.op == Op::LoadMatrix;
@@ -191,7 +195,8 @@ void Mover::write(const SharedTile& tile, const Fragment& fragment) {
 
 Fragment Mover::read(const SharedTile& tile, const Layout& layout, const BitList& registers,
                      Bits origin) {
-  const Read how = choose_read(tile, layout, registers);
+  const Read how = loads_matrices_ ? choose_read(tile, layout, registers)
+                                   : plain_read(tile, layout, merged(registers));
   const std::vector<Bits> run = combinations(how.registers);
   Fragment result(layout, merged(registers));
   for (const Bits index : indices(result.registers & ~merged(how.registers))) {

@@ -60,8 +60,8 @@ struct Address {
 
 class Mover {
  public:
-  Mover(Emitter& emitter, bool stores_matrices)
-      : emit_(emitter), stores_matrices_(stores_matrices) {}
+  Mover(Emitter& emitter, bool loads_matrices, bool stores_matrices)
+      : emit_(emitter), loads_matrices_(loads_matrices), stores_matrices_(stores_matrices) {}
 
   List<Buffer> buffers() const { return buffers_; }
 
@@ -91,6 +91,7 @@ class Mover {
   Fragment narrow(Fragment fragment, const Layout& layout);
 
   Emitter& emit_;
+  bool loads_matrices_;
   bool stores_matrices_;
   std::vector<Buffer> buffers_;
 };

@@ -24,7 +24,7 @@ Lowering::Lowering(const ir::Function& function, const Target& target, const Amb
       ambition(ambition),
       plan(function, target),
       emit(function.name, function.options.warps),
-      move(emit, target.architecture == 90),
+      move(emit, !target.is_portable(), target.architecture == 90),
       feed(*this, target, ambition),
       versions_(function.types.size()) {}
 

@@ -41,6 +41,7 @@ bool has_dot(const ir::Region& region) {
 
 Plan::Plan(const ir::Function& function, const Target& target)
     : function_(function),
+      target_(target),
       thread_bits_(kLaneBits + log2_of(function.options.warps)),
       facts_(find_facts(function)),
       values_(function.types.size()),
@@ -240,7 +241,7 @@ Layout Plan::access_layout(const ir::Instruction& access) const {
 }
 
 bool Plan::is_copyable(const ir::Instruction& load) const {
-  if (!is_load(load.opcode)) return false;
+  if (!is_load(load.opcode) || target_.is_portable()) return false;
   const ir::Type& type = function_.type(load.result());
   const int per_thread = log2_of(type.count()) - thread_bits_;
   return type.rank() == 2 && per_thread >= 0 &&

@@ -37,6 +37,7 @@ class Plan {
  public:
   Plan(const ir::Function& function, const Target& target);
 
+  const Target& target() const { return target_; }
   const ValuePlan& operator[](Value value) const { return values_[value.id]; }
   const Facts& facts(Value value) const { return facts_[value.id]; }
   const DotPlan& dot(const ir::Instruction& dot) const { return dots_.at(&dot); }
@@ -79,6 +80,7 @@ class Plan {
   Value anchor(const ir::Instruction& access) const;
 
   const ir::Function& function_;
+  Target target_;
   int thread_bits_;
   std::vector<Facts> facts_;
   std::vector<ValuePlan> values_;

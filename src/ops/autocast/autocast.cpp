@@ -1,8 +1,11 @@
 #include "rushlight/ops/autocast/autocast.h"
 
+#include <algorithm>
+#include <array>
 #include <unordered_map>
 
 #include "rushlight/autograd/history.h"
+#include "rushlight/base/device_types.h"
 #include "rushlight/ops/creation/copy.h"
 
 namespace rushlight::ops {
@@ -68,14 +71,19 @@ struct Converted {
 
 using Cache = std::unordered_map<const TensorImpl*, Converted>;
 
-thread_local Autocast settings[] = {{false, DType::BFloat16}, {false, DType::Float16}};
+constinit thread_local std::array settings = [] {
+  std::array<Autocast, kMostDeviceTypes> first{};
+  first.fill({false, DType::Float16});
+  first[static_cast<int>(DeviceType::CPU)].dtype = DType::BFloat16;
+  return first;
+}();
 /// Null while caching is off. A plain pointer, so that no tensor is freed as the thread exits.
 thread_local Cache* cache = nullptr;
 
 Autocast& setting_of(DeviceType type) {
-  if (type != DeviceType::CPU && type != DeviceType::CUDA)
+  if (type != DeviceType::CPU && !is_accelerator(type))
     fail("autocast does not support the device type '{}'", type);
-  return settings[type == DeviceType::CUDA ? 1 : 0];
+  return settings[static_cast<int>(type)];
 }
 
 const Group* group_of(const Operator& op) {
@@ -96,7 +104,7 @@ const Group* group_of(const Operator& op) {
 bool is_eligible(const Tensor& tensor) {
   const Device device = tensor.device();
   return is_float(tensor.dtype()) && tensor.dtype() != DType::Float64 &&
-         (device.is_cpu() || device.is_cuda()) && setting_of(device.type).enabled;
+         settings[static_cast<int>(device.type)].enabled;
 }
 
 Tensor converted(const Tensor& tensor, DType dtype) {
@@ -126,7 +134,7 @@ Results autocast_layer(const Call& call) {
   for (const Box& argument : group != nullptr ? call.arguments : List<Box>()) {
     for (const Tensor& tensor : argument.tensors()) {
       if (!tensor.defined() || !is_eligible(tensor)) continue;
-      if (type != DeviceType::CUDA) type = tensor.device().type;
+      if (!type || type == DeviceType::CPU) type = tensor.device().type;
       any_float32 |= tensor.dtype() == DType::Float32;
     }
   }
@@ -155,7 +163,8 @@ void set_autocast(DeviceType type, Autocast setting) {
     fail("autocast needs a floating point dtype, but got {}", setting.dtype);
   setting_of(type) = setting;
   thread_state().forced &= ~bit(Layer::Autocast);
-  if (settings[0].enabled || settings[1].enabled) thread_state().forced |= bit(Layer::Autocast);
+  if (std::any_of(settings.begin(), settings.end(), [](Autocast each) { return each.enabled; }))
+    thread_state().forced |= bit(Layer::Autocast);
 }
 
 bool set_autocast_caching(bool enabled) {

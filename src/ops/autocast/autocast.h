@@ -13,7 +13,7 @@ struct Autocast {
   DType dtype;
 };
 
-/// Only the CPU and CUDA have one.
+/// The CPU, CUDA and each plug-in have one.
 Autocast autocast(DeviceType type);
 void set_autocast(DeviceType type, Autocast setting);
 

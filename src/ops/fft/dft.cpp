@@ -1,5 +1,6 @@
 #include "rushlight/ops/fft/dft.h"
 
+#include "rushlight/base/device_types.h"
 #include "rushlight/ops/complex/complex.h"
 #include "rushlight/ops/creation/copy.h"
 #include "rushlight/ops/fft/butterfly.h"
@@ -87,7 +88,8 @@ Tensor compute(const Tensor& self, int64_t dim, int64_t length, int64_t kept, bo
                             view(result, {outer, kept, inner}), length, inverse, scale};
   if (fft::radices_of(length, 2).empty()) {
     by_convolution(transform);
-  } else if (chip(self.device()).simt) {
+  } else if (is_accelerator(self.device().type)) {
+    // Its kernels are also far smaller, which spares a plug-in's compiler.
     fft::simt_stockham(transform);
   } else {
     fft::cpu_stockham(transform);

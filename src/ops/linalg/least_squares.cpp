@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "rushlight/base/device_types.h"
 #include "rushlight/ops/linalg/linalg.h"
 #include "rushlight/ops/pointwise/comparison.h"
 #include "rushlight/ops/pointwise/selection.h"
@@ -152,7 +153,8 @@ Tensors least_squares(const Tensor& a, const Tensor& given, std::optional<double
                       std::optional<std::string_view> named) {
   check_matrices("linalg.lstsq", a);
   check_alike("linalg.lstsq", a, given);
-  const std::string_view driver = named.value_or(a.device().is_cuda() ? "gels" : "gelsy");
+  const std::string_view driver =
+      named.value_or(is_accelerator(a.device().type) ? "gels" : "gelsy");
   const bool has_values = driver == "gelsd" || driver == "gelss";
   if (!has_values && driver != "gels" && driver != "gelsy") {
     fail("linalg.lstsq: the driver must be gels, gelsy, gelsd or gelss, but is '{}'", driver);

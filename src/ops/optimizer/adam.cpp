@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "rushlight/base/device_types.h"
 #include "rushlight/ops/op.h"
 #include "rushlight/ops/optimizer/update.h"
 #include "rushlight/ops/pointwise/arithmetic.h"
@@ -77,7 +78,7 @@ Tensors step(TensorList params, TensorList grads, TensorList means, TensorList m
   std::vector<std::optional<double>> counts;
   for (size_t i = 0; i < steps.size(); ++i) {
     const auto is_there = [&](const Tensor& number) {
-      return number.device().is_cuda() && number.device() == params[i].device() &&
+      return is_accelerator(number.device().type) && number.device() == params[i].device() &&
              number.numel() == 1;
     };
     if (lr_factor.defined() && !(is_there(lr_factor) && is_there(steps[i]))) {

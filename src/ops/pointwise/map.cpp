@@ -162,7 +162,7 @@ void launch(SmallVector<Strided, 4>& arrays, const Mapping& mapping, DType commo
     blocks *= ceil_div(sizes[sizes.size() - 2], block.rows) * product(sizes.list().drop_back(2));
   }
   const int64_t count = product(sizes);
-  if (simt) generalise_if_small(arrays, count);
+  if (!arrays[0].storage->device().is_cpu()) generalise_if_small(arrays, count);
   int64_t per_program = 1;
   if (!simt) per_program = count < 2 * kGrain ? blocks : ceil_div(blocks, count / kGrain);
   kMap.launch({blocks == per_program ? 1 : ceil_div(blocks, per_program)}, arrays, operands.numbers,

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "rushlight/base/device_types.h"
 #include "rushlight/runtime/backend.h"
 
 namespace rushlight {
@@ -53,7 +54,8 @@ Stored from_bytes(const Tensor& bytes) {
 
 Generator::Generator(Device device)
     : device_(device), seed_(kFirstSeed), twister_(static_cast<uint32_t>(kFirstSeed)) {
-  if (!device.is_cpu() && !device.is_cuda()) fail("there is no generator for device {}", device);
+  if (!device.is_cpu() && !is_accelerator(device.type))
+    fail("there is no generator for device {}", device);
 }
 
 uint64_t Generator::initial_seed() const {
@@ -124,11 +126,12 @@ Generator::Ticket Generator::take_ticket(uint64_t count) {
 }
 
 Generator& default_generator(Device device) {
-  // The CPU's, then those of the GPUs. They live for good.
-  static std::atomic<Generator*> defaults[1 + kMaxDevicesOfAType];
+  // The CPU's, then those of the accelerators. They live for good.
+  static std::atomic<Generator*> defaults[1 + kAcceleratorSlots];
   device = runtime::resolve(device);
-  if (device.is_meta()) fail("there is no generator for device {}", device);
-  std::atomic<Generator*>& slot = defaults[device.index + 1];
+  const int place = accelerator_slot(device);
+  if (!device.is_cpu() && place < 0) fail("there is no generator for device {}", device);
+  std::atomic<Generator*>& slot = defaults[place + 1];
   Generator* known = slot.load(std::memory_order_acquire);
   if (known != nullptr) return *known;
   Ref<Generator> made = make_ref<Generator>(device);

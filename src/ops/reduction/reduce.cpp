@@ -215,7 +215,8 @@ class Passes {
                     {g.outer, splits, g.kept},
                     {written.outer_stride, written.length_stride, written.kept_stride}});
     }
-    if (tiling.simt && !ordered_) generalise_if_small(from, g.outer * g.kept * g.length);
+    if (!inputs[0].device().is_cpu() && !ordered_)
+      generalise_if_small(from, g.outer * g.kept * g.length);
     const int64_t items = g.outer * splits * ceil_div(g.kept, tiling.kept);
     const int64_t work =
         std::min<int64_t>(g.kept, tiling.kept) * std::clamp<int64_t>(g.length, 16, chunk);

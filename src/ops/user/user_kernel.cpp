@@ -143,6 +143,7 @@ std::string UserKernel::assembly() const {
   if (device_.is_cpu()) {
     return compiler::cpu::assembly(function_, compiler::cpu::target(backends::cpu::chosen_level()));
   }
+  if (!device_.is_cuda()) fail<NotImplementedError>("the device {} shows no assembly", device_);
   const runtime::Chip& chip = runtime::backend(device_).chip();
   const compiler::simt::Target target{std::stoi(chip.architecture.substr(std::strlen("sm_"))),
                                       chip.near_bytes};

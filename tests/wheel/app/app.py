@@ -1,6 +1,7 @@
 """A program to freeze. It trains a model and runs kernels, and prints what came of it as JSON."""
 
 import json
+import os
 from importlib import metadata
 
 import attentions
@@ -34,8 +35,8 @@ def losses():
 
 if __name__ == "__main__":
     x = torch.arange(5.0)
-    y = torch.empty(5)
-    power_sum[(1,)](x, y, 5, 8)
+    y = torch.empty(5, device=os.environ.get("KERNEL_DEVICE", "cpu"))
+    power_sum[(1,)](x.to(y.device), y, 5, 8)
     report = {
         "names": [torch.__name__, triton.__name__, metadata.version("torch"), attentions.OWNER],
         "losses": list(losses()),

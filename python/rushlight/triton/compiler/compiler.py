@@ -104,8 +104,10 @@ class CompiledKernel:
         self.metadata = SimpleNamespace(
             name=self.name, shared=shared, target=driver.target_of(device), **self._options
         )
-        machine = "ptx" if device.type == "cuda" else "asm"
-        self.asm = _Listings({"ttir": self._loaded.ir, machine: self._loaded.assembly})
+        machine = {"cuda": ["ptx"], "cpu": ["asm"]}.get(device.type, [])
+        self.asm = _Listings(
+            {"ttir": self._loaded.ir} | dict.fromkeys(machine, self._loaded.assembly)
+        )
 
     @cached_property
     def hash(self) -> str:

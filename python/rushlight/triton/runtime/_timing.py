@@ -6,17 +6,26 @@ import time
 from collections.abc import Callable
 
 import rushlight
+from rushlight import _C, _plugins
 from rushlight.triton.runtime import driver
 
 _MOST_CALLS = 10_000
 
 
+def _wait_for(devices: list[_C.device]) -> None:
+    for device in devices:
+        _C.synchronize(device)
+
+
 def _on_host(fn: Callable[[], object], prepare: Callable[[], object], calls: int) -> list[float]:
-    times = []
+    """The devices of plug-ins are timed here too, by waiting for them."""
+    times, devices = [], _plugins.open_devices()
     for _ in range(calls):
         prepare()
+        _wait_for(devices)
         start = time.perf_counter()
         fn()
+        _wait_for(devices)
         times.append(1e3 * (time.perf_counter() - start))
     return times
 

@@ -95,6 +95,11 @@ class _Call(threading.local):
     refusal: Exception | None = None
 
 
+def _host_timed() -> tuple[str, ...]:
+    """The types of device other than CUDA. A tuning key ends with the name of such a one."""
+    return "cpu", *_C.plugin_device_types()
+
+
 def _device_among(values: Iterable[Any]) -> _C.device:
     arrays: list[Any] = []
     replace_arrays(tuple(values), arrays.append)
@@ -208,18 +213,19 @@ class Autotuner(KernelInterface[Any]):
     def _key(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         named = self._named(args) | kwargs
         key = [named[name] for name in self.keys if name in named]
-        on_gpu = False
+        kinds = {"cpu"}
         for value in named.values():
             kind = type(value)
             if kind is _C.Tensor:
                 key.append(_dtype_name(value.dtype))
-                on_gpu = on_gpu or value.is_cuda
+                kinds.add("cuda" if value.is_cuda else value.device.type)
             elif kind not in _PLAIN:
                 array = value.base if hasattr(value, "block_shape") else value
                 if hasattr(array, "dtype"):
                     key.append(_dtype_name(array.dtype))
-                    on_gpu = on_gpu or str(getattr(array, "device", "cpu")) != "cpu"
-        return tuple(key) if on_gpu else (*key, "cpu")
+                    place = str(getattr(array, "device", "cpu")).partition(":")[0]
+                    kinds.add(place if place in _host_timed() else "cuda")
+        return tuple(key) if "cuda" in kinds else (*key, min(kinds - {"cpu"}, default="cpu"))
 
     def _zero(self, named: dict[str, Any], reset_only: bool = False) -> None:
         for name in self.reset_to_zero:
@@ -252,7 +258,8 @@ class Autotuner(KernelInterface[Any]):
         self, tuning_key: tuple[Any, ...], configs: list[Config], bench_fn: Callable[[], object]
     ) -> bool:
         """Takes the choice from the kernel cache, or else calls `bench_fn` and saves its choice."""
-        device = _C.device("cpu") if tuning_key[-1:] == ("cpu",) else driver.active_device()
+        named = [kind for kind in _host_timed() if tuning_key[-1:] == (kind,)]
+        device = _C.device(named[0]) if named else driver.active_device()
         chip = _C.chip(device)
         threads = _C.get_num_threads() if device.type == "cpu" else chip["processors"]
         where = chip["name"], chip["architecture"], threads
