@@ -17,7 +17,7 @@ list(FILTER core_sources EXCLUDE REGEX "/src/(python|compiler/llvm/library|distr
 add_library(rushlight SHARED ${core_sources})
 target_include_directories(rushlight PUBLIC $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>)
 target_link_libraries(rushlight PRIVATE ${CMAKE_DL_LIBS} pthread)
-target_link_options(rushlight PRIVATE LINKER:-Bsymbolic-functions LINKER:--no-undefined)
+target_link_options(rushlight PRIVATE LINKER:-Bsymbolic-functions ${RUSHLIGHT_NO_UNDEFINED})
 
 # Each of these files adds one optional part of the build.
 file(GLOB parts CONFIGURE_DEPENDS cmake/parts/*.cmake)

@@ -22,6 +22,21 @@ add_compile_options(
   -fno-semantic-interposition -fno-plt -ffunction-sections -fdata-sections)
 add_link_options(LINKER:--gc-sections)
 
+set(RUSHLIGHT_SANITIZE "" CACHE STRING "The sanitizers to build with: address or thread")
+if(RUSHLIGHT_SANITIZE)
+  set(sanitizers ${RUSHLIGHT_SANITIZE})
+  if(RUSHLIGHT_SANITIZE STREQUAL "address")
+    set(sanitizers address,undefined)
+  endif()
+  # Without optimisation the build takes half as long, and no access is optimised away.
+  set(CMAKE_CXX_FLAGS_RELEASE "-O0 -gline-tables-only")
+  add_compile_options(-fsanitize=${sanitizers} -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=${sanitizers})
+else()
+  # A sanitizer's run-time library is linked into the program, not into libraries.
+  set(RUSHLIGHT_NO_UNDEFINED LINKER:--no-undefined)
+endif()
+
 find_program(CCACHE ccache)
 if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   # Relative paths let every checkout share one cache.

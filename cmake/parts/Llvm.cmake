@@ -29,7 +29,11 @@ add_library(rushlight_llvm MODULE ${llvm_folder}/compile.cpp ${llvm_folder}/abse
 target_include_directories(rushlight_llvm PRIVATE ${PROJECT_BINARY_DIR}/include)
 target_include_directories(rushlight_llvm SYSTEM PRIVATE ${llvm_headers})
 target_compile_options(rushlight_llvm PRIVATE -O1 -fvisibility=hidden)
+if(RUSHLIGHT_SANITIZE)
+  # LLVM's headers poison memory that its uninstrumented archives go on to use.
+  target_compile_options(rushlight_llvm PRIVATE -fno-sanitize=all)
+endif()
 target_link_libraries(rushlight_llvm PRIVATE ${llvm_archives} ${CMAKE_DL_LIBS} pthread)
 target_link_options(rushlight_llvm PRIVATE
-  LINKER:--version-script=${llvm_folder}/exports.map LINKER:--no-undefined LINKER:--strip-all)
+  LINKER:--version-script=${llvm_folder}/exports.map ${RUSHLIGHT_NO_UNDEFINED} LINKER:--strip-all)
 add_dependencies(rushlight rushlight_llvm)
