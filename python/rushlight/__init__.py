@@ -24,10 +24,6 @@ from rushlight._defaults import get_default_device as get_default_device
 from rushlight._defaults import set_default_device as set_default_device
 from rushlight.torch_version import __version__ as __version__
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
 newaxis = None
 torch = sys.modules[__name__]  # PyTorch has this by accident, and some models use it.
 legacy_contiguous_format = _C.contiguous_format
@@ -57,7 +53,14 @@ globals().update({name: getattr(_C, name) for name in _FROM_EXTENSION.split()})
 globals().update({alias: _C.dtypes[name] for alias, name in _DTYPE_ALIASES.items()})
 globals().update(_C.dtypes | _C.functions)
 
-_own_attribute, __dir__ = _lazy.lazy_attributes(
+
+def _plugin_module(name: str) -> object:
+    from rushlight._plugins.discovery import device_module
+
+    return device_module(name)
+
+
+__getattr__, __dir__ = _lazy.lazy_attributes(
     __name__,
     """
     _dynamo _subclasses _utils accelerator amp ao autograd backends compiler cpu cuda distributed
@@ -147,21 +150,8 @@ _own_attribute, __dir__ = _lazy.lazy_attributes(
             ShortStorage
         """,
     },
+    _plugin_module,
 )
-
-
-def __getattr__(name: str) -> Any:
-    try:
-        return _own_attribute(name)
-    except AttributeError:
-        if name.startswith("_"):
-            raise
-        from rushlight._plugins.discovery import device_module
-
-        if (module := device_module(name)) is None:
-            raise
-        return module
-
 
 # Libraries take these from the extension.
 vars(_C)["__getattr__"] = _lazy.lazy_attributes(

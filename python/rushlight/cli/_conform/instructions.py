@@ -68,8 +68,8 @@ def _row_difference(
     problem = difference(actual, expected, inputs=inputs)
     # The IR lets a minimum or maximum choose either zero.
     if not problem and actual.dtype.is_floating_point and name[:3] not in ("min", "max"):
-        signs = [x.signbit() & (x == 0) for x in (actual, expected)]
-        problem = difference(*signs, inputs=inputs) and "a zero has the wrong sign"
+        signs, wanted = (x.signbit() & (x == 0) for x in (actual, expected))
+        problem = difference(signs, wanted, inputs=inputs) and "a zero has the wrong sign"
     return problem
 
 

@@ -35,8 +35,8 @@ def elementwise(first: Any, second: Any, own: Any, integers: Any, floats: Any) -
         a, b = (x, y) if x.dtype == tl.float64 else (x.to(tl.float32), y.to(tl.float32))
         keep = tl.PropagateNan.ALL
         rows = (picked, x + y, x - y, x * y, -x, tl.abs(x), tl.minimum(x, y, keep))
-        rows += (tl.maximum(x, y, keep), tl.minimum(x, y), tl.maximum(x, y), lib.div_rn(a, b))
-        rows += (lib.fmod(a, b), lib.sqrt_rn(a), tl.floor(a), tl.ceil(a), lib.trunc(a), lib.rint(a))
+        rows += (tl.maximum(x, y, keep), tl.minimum(x, y), tl.maximum(x, y), tl.div_rn(a, b))
+        rows += (lib.fmod(a, b), tl.sqrt_rn(a), tl.floor(a), tl.ceil(a), lib.trunc(a), lib.rint(a))
         rows += (tl.fma(a, b, -(a * b)),)
     else:
         rows = (x & y, x | y, x ^ y, ~x, picked)
