@@ -6,6 +6,13 @@
 
 #include "rushlight/compiler/llvm/elementwise.h"
 
+#ifdef __has_feature
+#if __has_feature(address_sanitizer)
+#include <sanitizer/lsan_interface.h>
+#define CHECKS_LEAKS
+#endif
+#endif
+
 namespace rushlight::compiler::llvm {
 namespace {
 
@@ -52,14 +59,22 @@ TEST(Llvm, RunsEveryPass) {
 
 TEST(Llvm, TurnsErrorsIntoExceptions) {
   EXPECT_PRED2(has, error_of("define nonsense", kX86), "expected type");
-  // LLVM would exit on this one: x86 has no such instruction.
+  Target missing = kPtx;
+  missing.bitcode_path = "/nonexistent/libdevice.bc";
+  EXPECT_PRED2(has, error_of(doubling(0), missing), "libdevice.bc");
+  EXPECT_EQ(error_of(doubling(8), kX86), "");
+}
+
+TEST(Llvm, SurvivesAFatalError) {
+#ifdef CHECKS_LEAKS
+  // LLVM has no clean-up code, so what it holds at that moment is lost.
+  const __lsan::ScopedDisabler leaks_are_expected;
+#endif
+  // LLVM would exit on this: x86 has no such instruction.
   const std::string foreign =
       "declare i32 @llvm.nvvm.read.ptx.sreg.tid.x()\n"
       "define i32 @f() {\n %x = call i32 @llvm.nvvm.read.ptx.sreg.tid.x()\n ret i32 %x\n}";
   EXPECT_PRED2(has, error_of(foreign, kX86), "Cannot select");
-  Target missing = kPtx;
-  missing.bitcode_path = "/nonexistent/libdevice.bc";
-  EXPECT_PRED2(has, error_of(doubling(0), missing), "libdevice.bc");
   EXPECT_EQ(error_of(doubling(8), kX86), "");
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 #include <cstring>
+#include <deque>
 
 #include "rushlight/backends/plugin/forms.h"
 #include "rushlight/backends/plugin/library.h"
@@ -102,7 +103,8 @@ constexpr RushlightBackend kInterpreter{
       return nullptr;
     },
     .load = [](void*, const void* binary, size_t bytes, void** kernel) -> RushlightError {
-      *kernel = new ir::Function(ir::parse({static_cast<const char*>(binary), bytes}));
+      static std::deque<ir::Function> loaded;
+      *kernel = &loaded.emplace_back(ir::parse({static_cast<const char*>(binary), bytes}));
       return nullptr;
     },
     .launch = [](void*, void*, void* kernel, const int64_t* grid, int32_t,
