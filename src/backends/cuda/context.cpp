@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "rushlight/backends/cuda/tensor_maps.h"
 #include "rushlight/runtime/accelerator.h"
 #include "rushlight/runtime/graph.h"
 
@@ -10,7 +11,7 @@ namespace rushlight::cuda {
 Context::Context(Device device, int number) : device_(device) {
   check(driver().DevicePrimaryCtxRetain(&handle_, number), "opening the device");
   const Driver& calls = enter();
-  check(calls.MemAlloc(&claim_, sizeof(uint32_t)), "opening the device");
+  check(calls.MemAlloc(&claim_, kAnchorBytes), "opening the device");
   check(calls.MemsetD32Async(claim_, 0, 1, kDefaultStream), "opening the device");
   check(calls.StreamSynchronize(kDefaultStream), "opening the device");
   fault_ = new (allocate_pinned(sizeof(ir::Fault))) ir::Fault;

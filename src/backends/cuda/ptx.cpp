@@ -1,5 +1,7 @@
 #include "rushlight/backends/cuda/ptx.h"
 
+#include <algorithm>
+#include <array>
 #include <bit>
 #include <cctype>
 
@@ -16,6 +18,24 @@ using llvm::Values;
 using simt::Op;
 
 llvm::Type bits_type(DType dtype) { return llvm::integer_type(8 * size_of(dtype)); }
+
+/// Whether `instruction`, or one inside it, may touch global memory.
+bool reaches_memory(const simt::Instruction& instruction) {
+  constexpr std::array kReaching{Op::LoadGlobal, Op::StoreGlobal, Op::Atomic,  Op::CopyAsync,
+                                 Op::LoadBox,    Op::StoreBox,    Op::Assembly};
+  const auto within = [](const simt::Region& region) {
+    return std::any_of(region.body.begin(), region.body.end(), reaches_memory);
+  };
+  return std::find(kReaching.begin(), kReaching.end(), instruction.op) != kReaching.end() ||
+         std::any_of(instruction.regions.begin(), instruction.regions.end(), within);
+}
+
+bool leaves_dots_running(const simt::Instruction& loop) {
+  const auto& body = loop.regions[0].body;
+  return std::any_of(body.begin(), body.end(), [](const simt::Instruction& instruction) {
+    return instruction.op == Op::WaitGroupMma && instruction.operands.empty();
+  });
+}
 
 /// Writes a per-thread program as an LLVM module.
 class Translator {
@@ -43,17 +63,26 @@ class Translator {
     for (size_t i = 0; i < program_.tensor_maps.size(); ++i)
       parameters += format(", ptr byval([128 x i8]) align 64 %map{}", i);
     writer_.begin_function(format("void @{}({})", name, parameters));
-    if (starts_early(architecture)) {
-      writer_.statement(
-          "call void asm sideeffect \"griddepcontrol.wait; griddepcontrol.launch_dependents;\", "
-          "\"\"() convergent nounwind");
+    for (size_t i = 0; i < program_.tensor_maps.size(); ++i) {
+      assemble(
+          format("{{ .reg .pred first; .reg .b32 thread; .reg .b64 map; mov.u32 thread, %tid.x; "
+                 "setp.eq.u32 first, thread, 0; mov.b64 map, {}; cvta.param.u64 map, map; "
+                 "@first prefetch.tensormap [map]; }}",
+                 map_parameter(i)));
     }
     Values arguments;
     for (const ir::Value parameter : program_.body.arguments) {
       arguments.push_back(
           field({{"i64"}, format("%parameter{}", arguments.size())}, 0, program_.type(parameter)));
     }
-    region(program_.body, arguments);
+    bind(program_.body.arguments, arguments);
+    // What comes before the first use of global memory overlaps the end of the kernel ahead.
+    const List<simt::Instruction> body = program_.body.body;
+    const size_t early = std::find_if(body.begin(), body.end(), reaches_memory) - body.begin();
+    write(body.first(early));
+    if (starts_early(architecture))
+      assemble("griddepcontrol.wait; griddepcontrol.launch_dependents;");
+    write(body.drop_front(early));
     writer_.statement("ret void");
     writer_.end_function();
     return writer_.text();
@@ -72,10 +101,18 @@ class Translator {
     for (size_t i = 0; i < names.size(); ++i) values_[names[i].id] = values[i];
   }
 
+  void assemble(std::string_view ptx) {
+    writer_.statement(R"(call void asm sideeffect "{}", ""() convergent nounwind)", ptx);
+  }
+
+  void write(List<simt::Instruction> instructions) {
+    for (const simt::Instruction& inner : instructions)
+      bind(inner.results, instruction(inner, lookup(inner.operands)));
+  }
+
   Values region(const simt::Region& region, List<Value> arguments) {
     bind(region.arguments, arguments);
-    for (const simt::Instruction& inner : region.body)
-      bind(inner.results, instruction(inner, lookup(inner.operands)));
+    write(region.body);
     if (!region.arguments.empty()) since_dot_ = 0;
     return lookup(region.yields);
   }
@@ -298,6 +335,9 @@ class Translator {
                                      magnitude(step)),
                      head, after);
       writer_.begin_block(after);
+      // The program waits for them next. But if this path first joins the one that skips the loop,
+      // the driver's compiler may copy their sums there, and then runs every `wgmma` by itself.
+      if (leaves_dots_running(loop)) assemble("wgmma.wait_group.sync.aligned 0;");
       return next;
     };
     return writer_.choose(enters, run, [&] { return Values(initial.begin() + 1, initial.end()); });

@@ -25,8 +25,6 @@ EncodedMap encode(const Driver& calls, const compiler::simt::TensorMap& map,
       &encoded, map.rounds_to_tf32 ? kTf32 : kUnsignedTypes[log2(map.element_bytes)], sizes.size(),
       anchor, sizes.data(), strides.data(), box.data(), steps.data(), 0,
       map.is_swizzled() ? log2(map.row_bytes() / 16) : 0, kFetch128Bytes, 0);
-  // With this bit the engine may touch the 128 KB after the anchor. The driver sets it by size.
-  encoded.words[1] &= ~(uint64_t{1} << 21);
   check(status, "describing an array");
   return encoded;
 }

@@ -15,6 +15,30 @@ void append_bytes(std::string& key, List<T> items) {
   key.append(reinterpret_cast<const char*>(items.data()), items.size() * sizeof(T));
 }
 
+/// A Div or Rem of 32-bit integers, whose only division needs nothing but the divisor.
+Value by_reciprocal(Emitter& emit, Opcode opcode, Value dividend, Value divisor) {
+  const DType dtype = emit.type(dividend);
+  const auto magnitude = [&](Value value) {
+    return dtype == kU32 ? value : emit.convert(emit.scalar(Opcode::Abs, dtype, {value}), kU32);
+  };
+  const Value n = magnitude(dividend);
+  const Value d = magnitude(divisor);
+  // The guess is right or one too small. For a divisor of 0 it is 0, and stays so.
+  const Value guess =
+      emit.binary(Opcode::MulHi, n, emit.binary(Opcode::Div, emit.u32(UINT32_MAX), d));
+  const Value is_short =
+      emit.less(emit.subtract(d, emit.u32(1)), emit.subtract(n, emit.multiply(guess, d)));
+  Value quotient = emit.convert(emit.select(is_short, emit.add(guess, emit.u32(1)), guess), dtype);
+  const Value zero = emit.constant(dtype, 0);
+  if (dtype != kU32) {
+    quotient = emit.select(emit.less(emit.binary(Opcode::Xor, dividend, divisor), zero),
+                           emit.subtract(zero, quotient), quotient);
+  }
+  if (opcode == Opcode::Div) return quotient;
+  return emit.select(emit.binary(Opcode::Eq, divisor, zero), zero,
+                     emit.subtract(dividend, emit.multiply(quotient, divisor)));
+}
+
 }  // namespace
 
 SmallVector<DType, 4> word_types(int64_t bytes) {
@@ -133,6 +157,7 @@ Value Emitter::fold(Opcode opcode, DType result, List<Value> operands) {
     case Opcode::Sub:
     case Opcode::Shl:
     case Opcode::Shr: return b == 0U ? other : Value{};
+    case Opcode::Div: return b == 1U ? other : Value{};
     case Opcode::Mul:
     case Opcode::And: {
       const uint64_t neutral = opcode == Opcode::Mul ? 1 : ir::truncate_bits(~uint64_t{0}, result);
@@ -145,7 +170,14 @@ Value Emitter::fold(Opcode opcode, DType result, List<Value> operands) {
 
 Value Emitter::scalar(Opcode opcode, DType result, List<Value> operands, IntList attributes) {
   const Value folded = operands.empty() ? Value{} : fold(opcode, result, operands);
-  return folded ? folded : pure(Op::Scalar, result, operands, attributes, opcode);
+  if (folded) return folded;
+  // The driver's compiler would work out the reciprocal again in each round of a loop.
+  if ((opcode == Opcode::Div || opcode == Opcode::Rem) &&
+      (result == kU32 || result == DType::Int32) && open_.back().scope == Scope::Loop &&
+      !constant_bits(operands[1]) && known_[operands[1].id].depth < known_[operands[0].id].depth) {
+    return by_reciprocal(*this, opcode, operands[0], operands[1]);
+  }
+  return pure(Op::Scalar, result, operands, attributes, opcode);
 }
 
 Value Emitter::binary(Opcode opcode, Value a, Value b) {

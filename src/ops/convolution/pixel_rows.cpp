@@ -4,6 +4,7 @@
 #include <functional>
 #include <numeric>
 
+#include "rushlight/ops/convolution/padded_rows.h"
 #include "rushlight/ops/creation/copy.h"
 #include "rushlight/ops/determinism.h"
 #include "rushlight/ops/matmul/gemm.h"
@@ -317,22 +318,54 @@ DType index_type(const Convolution& shapes) {
   return window_index_type(shapes.window, shapes.input, planes);
 }
 
-void launch_filter(const Convolution& shapes, const Window& window, const Tensor& source,
-                   const Rows& rows, const Strided& filters, const Tensor& bias, const Strided& out,
-                   bool whole) {
-  const int64_t pixels = product(out.sizes.list().drop_front(2));
-  Tiling tiling = choose_tiling(shapes, source, pixels, out.sizes[1]);
-  tiling.by_planes = whole && !tiling.simt && pixels >= kFewestChannels * out.sizes[2];
-  tiling.ragged = rows.view.sizes[2] % tiling.width() != 0;
-  if (tiling.depthwise() && window.size.back() > 0 && window.size.back() <= kMostUnrolled) {
-    tiling.unrolled = static_cast<int8_t>(window.size.back());
+std::optional<PaddedRows> padded_rows(const Convolution& shapes, const Tensor& source,
+                                      const Window& window, IntList result) {
+  if (is_depthwise(shapes) || index_type(shapes) != ir::i32) return std::nullopt;
+  return PaddedRows::of(source, shapes.groups, window, result.drop_front(2), result[1]);
+}
+
+/// The source of a convolution, in whichever layout suits it.
+class Source {
+ public:
+  /// `window` covers all that will be asked of it, for a result of the sizes `result`.
+  Source(const Convolution& shapes, const Tensor& planes, const Window& window, IntList result)
+      : shapes_(shapes), planes_(planes), padded_(padded_rows(shapes, planes, window, result)) {
+    if (!padded_) rows_.emplace(planes, groups_of(shapes));
   }
-  const int64_t blocks = ceil_div(pixels, tiling.pixels) * ceil_div(out.sizes[1], tiling.channels);
-  kFilterRows.launch({out.sizes[0] * blocks}, rows.view, filters,
-                     Strided(bias.defined() ? contiguous(bias) : bias, out.sizes.list().first(2),
-                             {out.sizes[1], 1}),
-                     out, window_arguments(window, source.sizes(), out.sizes, index_type(shapes)),
-                     tiling);
+
+  void filter(const Window& window, const Strided& filters, const Tensor& bias, const Strided& out,
+              bool whole) const {
+    const Tensor dense = bias.defined() ? contiguous(bias) : bias;
+    const Strided biases(dense, out.sizes.list().first(2), {out.sizes[1], 1});
+    if (!rows_) return padded_->filter(window, filters, biases, out);
+    const int64_t pixels = product(out.sizes.list().drop_front(2));
+    Tiling tiling = choose_tiling(shapes_, planes_, pixels, out.sizes[1]);
+    tiling.by_planes = whole && !tiling.simt && pixels >= kFewestChannels * out.sizes[2];
+    tiling.ragged = rows_->view.sizes[2] % tiling.width() != 0;
+    if (tiling.depthwise() && window.size.back() > 0 && window.size.back() <= kMostUnrolled) {
+      tiling.unrolled = static_cast<int8_t>(window.size.back());
+    }
+    const int64_t blocks =
+        ceil_div(pixels, tiling.pixels) * ceil_div(out.sizes[1], tiling.channels);
+    kFilterRows.launch({out.sizes[0] * blocks}, rows_->view, filters, biases, out,
+                       window_arguments(window, planes_.sizes(), out.sizes, index_type(shapes_)),
+                       tiling);
+  }
+
+ private:
+  const Convolution& shapes_;
+  const Tensor& planes_;
+  std::optional<PaddedRows> padded_;
+  std::optional<Rows> rows_;
+};
+
+/// The weight from the parts of its gradient, which are [parts, groups, taps, channels, depth].
+Tensor weight_from(const Convolution& shapes, const Tensor& sums, DType dtype) {
+  const Tensor total =
+      permute(sums.size(0) == 1 ? select(sums, 0, 0) : sum(sums, {0}), {0, 2, 3, 1});
+  const Tensor weight = Tensor::empty(total.sizes(), dtype, sums.device());
+  copy.in_place(weight, total);
+  return view(weight, shapes.weight);
 }
 
 /// A window of one element that visits every pixel is a plain product with each image, which suits
@@ -364,8 +397,9 @@ Tensor convolve_rows(const Convolution& shapes, const Tensor& input, const Tenso
   Tensor out = multiply_planes(shapes, input, weight, bias, shapes.output);
   if (out.defined() || !suits(shapes, input, shapes.output[1])) return out;
   out = Tensor::empty(shapes.output, input.dtype(), input.device());
-  launch_filter(shapes, shapes.window, input, Rows(input, groups_of(shapes)),
-                filters_of(shapes, weight, false), bias, by_channel(out, groups_of(shapes)), true);
+  const Tensor filters = filters_of(shapes, weight, false);
+  Source(shapes, input, shapes.window, shapes.output)
+      .filter(shapes.window, filters, bias, by_channel(out, groups_of(shapes)), true);
   return out;
 }
 
@@ -380,8 +414,17 @@ Tensor convolve_rows_transposed(const Convolution& shapes, const Tensor& output,
   const int64_t busy = shapes.input[1] * (output.device().is_cpu() ? phases : 1);
   if (out.defined() || phases > kMostPhases || !suits(shapes, output, busy)) return out;
   out = Tensor::empty(shapes.input, output.dtype(), output.device());
-  const Rows rows(output, groups_of(shapes));
   const Tensor all_filters = filters_of(shapes, weight, true);
+  Window cover = window;
+  Shape largest = shapes.input;
+  for (size_t dim = 0; dim < window.rank(); ++dim) {
+    const int64_t stride = window.stride[dim];
+    cover.stride[dim] = cover.dilation[dim] = 1;
+    cover.padding[dim] = std::max<int64_t>(window.span(dim) - 1 - window.padding[dim], 0) / stride;
+    cover.size[dim] = cover.padding[dim] + ceil_div(window.padding[dim], stride) + 1;
+    largest[dim + 2] = ceil_div(largest[dim + 2], stride);
+  }
+  const Source source(shapes, output, cover, largest);
 
   for (int64_t phase = 0; phase < phases; ++phase) {
     Window part = window;
@@ -404,9 +447,7 @@ Tensor convolve_rows_transposed(const Convolution& shapes, const Tensor& output,
       take_every(filters, dim + 1, tap, period);
       take_every(target, dim + 3, first_place, stride);
     }
-    if (product(target.sizes) > 0) {
-      launch_filter(shapes, part, output, rows, filters, bias, target, phases == 1);
-    }
+    if (product(target.sizes) > 0) source.filter(part, filters, bias, target, phases == 1);
   }
   return out;
 }
@@ -416,6 +457,8 @@ Tensor correlate_rows(const Convolution& shapes, const Tensor& input, const Tens
   const bool depthwise = is_depthwise(shapes);
   if (!suits(shapes, input, shapes.output[1]) || (!simt && product(shapes.window.size) == 1))
     return {};
+  if (const auto padded = padded_rows(shapes, input, shapes.window, shapes.output))
+    return weight_from(shapes, padded->correlate(output), input.dtype());
   const int64_t groups = groups_of(shapes);
   const int64_t channels = shapes.weight[0] / groups;
   const int64_t depth = shapes.weight[1];
@@ -446,9 +489,7 @@ Tensor correlate_rows(const Convolution& shapes, const Tensor& input, const Tens
       {chunks * blocks}, Rows(input, groups).view, Rows(output, groups).view, sums,
       window_arguments(shapes.window, shapes.input, shapes.output, index_type(shapes)), chunk,
       tiling);
-  Tensor weight = Tensor::empty({groups, channels, depth, taps}, input.dtype(), input.device());
-  copy.in_place(weight, permute(chunks == 1 ? select(sums, 0, 0) : sum(sums, {0}), {0, 2, 3, 1}));
-  return view(weight, shapes.weight);
+  return weight_from(shapes, sums, input.dtype());
 }
 
 }  // namespace rushlight::ops

@@ -156,6 +156,21 @@ TEST_P(Programs, ProductsInPairsAndWithOneLeftOver) {
   }
 }
 
+TEST_P(Programs, DivisionsByWhatALoopDoesNotChange) {
+  for (const DType dtype : {i32, u32}) {
+    Sketch sketch;
+    const Tile dividends = sketch.odd_values(dtype, 64).unsqueeze(1);
+    const Tile divisors = sketch.odd_values(dtype, 64);
+    const Tile out = sketch.buffer(dtype, 3 * 2 * 4096) + arange(4096).reshape({64, 64});
+    for (const Tile round : steps(sketch.number(3))) {
+      const Tile moved = dividends + round.to(dtype);
+      store(out + round * 8192, moved / divisors);
+      store(out + round * 8192 + 4096, moved % divisors);
+    }
+    check(sketch.finish(), true);
+  }
+}
+
 TEST_P(Programs, ProductsSideBySide) {
   for (const int64_t width : {32, 64}) {
     for (const bool by_columns : {false, true}) check(products_side_by_side(width, by_columns));
