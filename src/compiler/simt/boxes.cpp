@@ -119,6 +119,28 @@ bool BoxPlan::share() {
   return true;
 }
 
+bool BoxPlan::cut(const Layout& threads, int64_t bytes) {
+  if (layout.bytes() <= bytes) return true;
+  if (shape.size() == 1) return false;
+  const Shape whole = shape;
+  const size_t outer = 1 - inner;
+  const auto halve = [&](size_t dim, int64_t least) {
+    const Bits top = lowest_bit(dimension_bits(whole, dim)) * static_cast<Bits>(shape[dim] / 2);
+    if (shape[dim] <= least || (top & threads.covered()) != 0) return false;
+    shape[dim] /= 2;
+    between_pieces |= top;
+    return true;
+  };
+  while (product(shape) * map.element_bytes > bytes) {
+    if (!halve(outer, kFewestRows) && !halve(inner, map.box[0])) return false;
+  }
+  map.box[1] = std::min(map.box[1], shape[outer]);
+  if (slides[1]) map.sizes[1] = Formula::constant(map.box[1]);
+  layout = SharedLayout::matrix(dimension_bits(shape, inner), dimension_bits(shape, outer),
+                                map.element_bytes);
+  return true;
+}
+
 void BoxPlan::copy(Emitter& emit, List<Value> scalars, const SharedTile& tile,
                    Value barrier) const {
   const size_t rank = shape.size();

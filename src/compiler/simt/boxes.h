@@ -18,6 +18,9 @@ struct BoxPlan {
 
   /// Has each program of a pair load half the boxes, for both. Returns whether they can.
   bool share();
+  /// Makes this the plan for a piece of the block, of at most `bytes`, in which every thread of
+  /// `threads` has a part. Returns whether there is such a piece.
+  bool cut(const Layout& threads, int64_t bytes);
 
   /// Appends a LoadBox or StoreBox for each box of the block. `scalars` are the operands of
   /// `access`, and `barrier` is that of a load.
@@ -26,6 +29,7 @@ struct BoxPlan {
   TensorMap map;
   int64_t number = 0;  ///< Of the map, in its program.
   Shape shape;
+  Bits between_pieces = 0;  ///< The bits of the block's index that `cut` took away.
   size_t inner = 0;  ///< The contiguous dimension.
   std::array<bool, 2> slides{};
   std::array<bool, 2> may_start_early{};

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <deque>
 
 #include "rushlight/compiler/simt/lowering.h"
 
@@ -168,33 +169,32 @@ class Dot {
                        emit_.u32(8 * row_bytes / 16 + (swizzle << 30))});
   }
 
-  /// The sums of one instruction must fit in the registers that a thread starts with.
-  Bits most_columns() const {
-    const int32_t warps = lowering_.function.options.warps;
-    if (warps > 4 * kGroupWarps) return 64;
-    return warps > 2 * kGroupWarps || (warps == kGroupWarps && lowering_.feed.exists()) ? 128 : 256;
-  }
-
   /// The sums of one GroupMma, in its order.
   std::vector<Bits> batch_indices() const {
     BitList order{1, 8 * n_};
-    order.append(each_bit(columns_ & (most_columns() - 1)));
+    const auto most = static_cast<Bits>(
+        most_group_columns(lowering_.function.options.warps, lowering_.feed.exists()));
+    order.append(each_bit(columns_ & (most - 1)));
     return combinations(order);
   }
 
-  bool starts_from_zero() const { return lowering_.plan.facts(dot_.operands[2]).constant == 0; }
+  bool starts_from_zero() const {
+    return lowering_.plan.facts(dot_.operands[2]).constant == 0 &&
+           (next_ == nullptr || next_->starts_from_zero());
+  }
 
   void on_groups() {
     const GroupMma kind{
         element_, plan_.a_in_registers,
         !plan_.a_in_registers && lowering_.plan.inner_dimension(dot_.operands[0]) == 0,
         lowering_.plan.inner_dimension(dot_.operands[1]) == 1,
-        starts_from_zero() && (next_ == nullptr || next_->starts_from_zero())};
+        starts_from_zero()};
     const std::vector<Bits> of_sums = batch_indices();
     const std::vector<Bits> batches = indices(sums_.registers & ~merged(of_sums));
     for (const Bits index : batches) {
       Values sums = sums_.gather(index, of_sums);
-      if (next_ != nullptr) sums.append(next_->sums_.gather(0, next_->batch_indices()));
+      for (const Dot* dot = next_; dot != nullptr; dot = dot->next_)
+        sums.append(dot->sums_.gather(index / n_ * dot->n_, dot->batch_indices()));
       Values operands = sums;
       for (Bits depth = 0; depth < k_; depth += step()) {
         if (plan_.a_in_registers) {
@@ -209,8 +209,12 @@ class Dot {
       const Values given =
           emit_.append(Op::GroupMma, emit_.types_of(sums), operands, kind.attributes());
       sums_.scatter(index, of_sums, given);
-      if (next_ != nullptr)
-        next_->sums_.scatter(0, next_->batch_indices(), given.list().drop_front(of_sums.size()));
+      List<Value> rest = given.list().drop_front(of_sums.size());
+      for (Dot* dot = next_; dot != nullptr; dot = dot->next_) {
+        const std::vector<Bits> own = dot->batch_indices();
+        dot->sums_.scatter(index / n_ * dot->n_, own, rest);
+        rest = rest.drop_front(own.size());
+      }
     }
     lowering_.running.push_back({dot_.result(), std::ssize(batches), {a_, b_}});
   }
@@ -263,15 +267,19 @@ void await_copies(Lowering& lowering, int64_t unfinished) {
 }
 
 void lower_dot(Lowering& lowering, const ir::Instruction& dot) {
-  if (lowering.joined_dot == &dot) return;
-  Dot first(lowering, dot);
-  if (!lowering.feed.joins_next(dot)) return lowering.define(dot.result(), first.run());
-  lowering.joined_dot = &dot + 1;
-  Dot second(lowering, *lowering.joined_dot);
-  first.join(second);
-  lowering.define(dot.result(), first.run());
-  lowering.define(lowering.joined_dot->result(), second.sums());
-  lowering.running.push_back({lowering.joined_dot->result(), 0, lowering.running.back().operands});
+  if (lowering.feed.joins_previous(&dot)) return;
+  std::deque<Dot> dots;
+  dots.emplace_back(lowering, dot);
+  for (const ir::Instruction* next = &dot + 1; lowering.feed.joins_previous(next); ++next) {
+    Dot& before = dots.back();
+    before.join(dots.emplace_back(lowering, *next));
+  }
+  lowering.define(dot.result(), dots[0].run());
+  for (size_t i = 1; i < dots.size(); ++i) {
+    const Value result = (&dot + i)->result();
+    lowering.define(result, dots[i].sums());
+    lowering.running.push_back({result, 0, lowering.running.back().operands});
+  }
 }
 
 }  // namespace rushlight::compiler::simt

@@ -114,4 +114,9 @@ DotPlan plan_dot(const DotProblem& problem, int32_t warps, const Target& target)
   return plan;
 }
 
+int64_t most_group_columns(int32_t warps, bool fed) {
+  if (warps > 4 * kGroupWarps) return 64;
+  return warps > 2 * kGroupWarps || (warps == kGroupWarps && fed) ? 128 : 256;
+}
+
 }  // namespace rushlight::compiler::simt

@@ -38,4 +38,8 @@ struct DotPlan {
 /// Chooses the fastest unit that takes `problem`, and the layouts that go with it.
 DotPlan plan_dot(const DotProblem& problem, int32_t warps, const Target& target);
 
+/// The widest GroupMma in a block of so many warps, with or without a feeder. Its sums must fit in
+/// the registers that a thread starts with.
+int64_t most_group_columns(int32_t warps, bool fed);
+
 }  // namespace rushlight::compiler::simt

@@ -75,9 +75,17 @@ void Feed::allocate() {
                             emit_.add(whole.base, emit_.u32(starts[i])), whole.buffer});
     }
   }
+  std::optional<SharedTile> pieces;
   for (const auto& [store, repeats] : plan_.stores) {
-    outgoing_.push_back(
-        move.allocate(lowering_.dtype(store->operands[1]), plan_.boxes.at(store).layout, 1));
+    const DType dtype = lowering_.dtype(store->operands[1]);
+    const SharedLayout& layout = plan_.boxes.at(store).layout;
+    if (repeats && plan_.in_pieces) {
+      if (!pieces)
+        pieces = move.allocate(DType::UInt8, SharedLayout::packed(each_bit(kPieceBytes - 1), 1), 2);
+      outgoing_.push_back({dtype, layout, pieces->base, pieces->buffer});
+    } else {
+      outgoing_.push_back(move.allocate(dtype, layout));
+    }
     if (repeats) move.announce(Touch::Kind::ReadShared, outgoing_.back());
   }
   barriers_ = move.allocate(
@@ -182,21 +190,52 @@ void Feed::lower(const ir::Instruction& access) {
 void Feed::store(const ir::Instruction& store) {
   size_t number = 0;
   while (plan_.stores[number].first != &store) ++number;
-  const SharedTile& tile = outgoing_[number];
+  const bool repeats = plan_.stores[number].second;
+  if (repeats && plan_.in_pieces) return store_pieces(number);
   const Fragment values = lowering_.get(store.operands[1]);
-  if (plan_.stores[number].second) {
-    in_first_warp([&] { emit_.append(Op::WaitBoxes, {}, {}, {plan_.stores_between, 1}); });
-    emit_.append(Op::Barrier, {}, {});
+  if (repeats) await_stores(plan_.stores_between, true);
+  send(store, values, outgoing_[number], lowering_.scalar_operands(store));
+  if (!repeats) finish_store(outgoing_[number]);
+}
+
+// The pieces of stores that follow each other in one loop alternate between the two places.
+void Feed::store_pieces(size_t number) {
+  const ir::Instruction& store = *plan_.stores[number].first;
+  const Value block = store.operands[1];
+  const Shape& shape = lowering_.type(block).shape;
+  const Bits between = plan_.boxes.at(&store).between_pieces;
+  const BitMap within{each_bit(index_bits(shape) & ~between)};
+  const Fragment values = lowering_.get(block, lowering_.plan.layout(block));
+  if (number == 0 || plan_.stores_between == 0) pieces_sent_ = 0;
+  for (const Bits corner : indices(between)) {
+    const bool first = pieces_sent_ == 0;
+    await_stores(first ? 0 : 1, first);
+    SharedTile tile = outgoing_[number];
+    tile.base = emit_.add(tile.base, emit_.u32(pieces_sent_++ % 2 * kPieceBytes));
+    Values scalars = lowering_.scalar_operands(store);
+    for (size_t dim = 0; dim < shape.size(); ++dim) {
+      Value& offset = scalars[2 + 2 * shape.size() + dim];
+      offset = emit_.add(offset, emit_.i64(compress(corner, dimension_bits(shape, dim))));
+    }
+    send(store, values.sliced(between, corner).mapped(within.inverse()), tile, scalars);
   }
+}
+
+void Feed::await_stores(int64_t unfinished, bool written) {
+  in_first_warp([&] { emit_.append(Op::WaitBoxes, {}, {}, {unfinished, written ? 1 : 0}); });
+  emit_.append(Op::Barrier, {}, {});
+}
+
+void Feed::send(const ir::Instruction& store, const Fragment& values, const SharedTile& tile,
+                List<Value> scalars) {
   lowering_.move.write(tile, values);
   emit_.append(Op::Fence, {}, {}, {static_cast<int64_t>(FenceKind::Async)});
   emit_.append(Op::Barrier, {}, {});
   announce_global(lowering_, store, {});
   in_first_warp([&] {
-    plan_.boxes.at(&store).copy(emit_, lowering_.scalar_operands(store), tile, {});
+    plan_.boxes.at(&store).copy(emit_, scalars, tile, {});
     emit_.append(Op::CommitBoxes, {}, {});
   });
-  if (!plan_.stores[number].second) finish_store(tile);
 }
 
 void Feed::finish_store(const SharedTile& tile) {

@@ -26,8 +26,8 @@ class Feed {
   bool skips(Value value) const { return is_feeder_ && !plan_.needs(value); }
   bool moves(const ir::Instruction& access) const { return plan_.boxes.contains(&access); }
 
-  /// Whether `dot` makes one instruction with the one after it.
-  bool joins_next(const ir::Instruction& dot) const { return plan_.joined.contains(&dot); }
+  /// Whether `dot` makes one instruction with the one before it.
+  bool joins_previous(const ir::Instruction* dot) const { return plan_.joined.contains(dot); }
 
   /// An access that it `moves`.
   void lower(const ir::Instruction& access);
@@ -57,6 +57,12 @@ class Feed {
   Value barrier(const Ring& ring, Value slot, bool full);
   void open_slot(size_t channel);
   void store(const ir::Instruction& store);
+  void store_pieces(size_t number);
+  /// Waits until all but `unfinished` batches have been read from shared memory, or `written` too.
+  void await_stores(int64_t unfinished, bool written);
+  /// Starts a batch that stores `values` by way of `tile`.
+  void send(const ir::Instruction& store, const Fragment& values, const SharedTile& tile,
+            List<Value> scalars);
   void finish_store(const SharedTile& tile);
   int32_t feeder_warps() const;
 
@@ -67,6 +73,7 @@ class Feed {
   Values slots_;                      ///< The one that each channel has open.
   std::vector<SharedTile> outgoing_;  ///< One for each store.
   SharedTile barriers_{};
+  int64_t pieces_sent_ = 0;
   bool is_feeder_ = false;
 };
 

@@ -47,7 +47,7 @@ class Planner {
       const auto loop = std::find_if(channel.parents.begin(), channel.parents.end(), is_loop);
       channel.end = loop != channel.parents.end() ? *loop : channel.last_use;
     }
-    if (ambition_.stores_boxes) find_stores();
+    if (ambition_.stores != Ambition::Stores::ByThreads) find_stores();
     share_rings();
     for (const Channel& channel : feed_.channels) join_dots(channel);
     feed_.paired = pair_up(function_, plan_, feed_);
@@ -159,6 +159,9 @@ class Planner {
         std::tie(feed_.feeder, feed_.needed) = std::move(before);
         return false;
       }
+    } else if (feed_.in_pieces && loop_around(access) != nullptr &&
+               !box->cut(plan_.layout(access.operands[1]), kPieceBytes)) {
+      return false;
     }
     box->number = std::ssize(feed_.boxes);
     feed_.boxes.emplace(&access, std::move(*box));
@@ -253,30 +256,47 @@ class Planner {
     }
   }
 
-  void join_dots(const Channel& channel) {
-    constexpr int64_t kWidest = 256;
-    const Instruction* second = channel.last_use;
-    if (second->opcode != Opcode::Dot || channel.loads.size() < 2) return;
-    const Instruction* first = second - 1;
-    const Instruction* left = channel.loads[channel.loads.size() - 2];
-    const Instruction* right = channel.loads.back();
-    if (first->opcode != Opcode::Dot || first->operands[0] != second->operands[0] ||
-        first->operands[1] != left->result() || second->operands[1] != right->result() ||
-        second->operands[2] == first->result() || first->attributes != second->attributes) {
-      return;
-    }
-    const BoxPlan& a = feed_.boxes.at(left);
-    const BoxPlan& b = feed_.boxes.at(right);
+  /// Whether one instruction can take the block of `left` and then that of `right` as its B.
+  bool continues(const Instruction& left, const Instruction& right) const {
+    const BoxPlan& a = feed_.boxes.at(&left);
+    const BoxPlan& b = feed_.boxes.at(&right);
     // Either each column is one swizzled row, or the columns come in whole swizzled rows.
-    const bool continues = a.inner == b.inner && a.map.row_bytes() == b.map.row_bytes() &&
-                           a.layout.bytes() % kSwizzleBytes == 0 &&
-                           (a.inner == 1 || a.map.box[0] == a.shape[0]);
-    const int64_t rows = function_.type(first->result()).shape[0];
-    if (continues && a.shape[1] + b.shape[1] <= kWidest &&
-        function_.options.warps == 2 * kGroupWarps && rows == 128 &&
-        plan_.dot(*first).unit == DotPlan::Unit::Group &&
-        plan_.dot(*second).unit == DotPlan::Unit::Group && !plan_.dot(*first).a_in_registers) {
-      feed_.joined.insert(first);
+    return a.inner == b.inner && a.map.row_bytes() == b.map.row_bytes() &&
+           a.layout.bytes() % kSwizzleBytes == 0 && (a.inner == 1 || a.map.box[0] == a.shape[0]);
+  }
+
+  /// Whether `dot` is a GroupMma on the block of `load`, with all the columns in each warp.
+  bool spans(const Instruction& dot, const Instruction& load) const {
+    return dot.opcode == Opcode::Dot && dot.operands[1] == load.result() &&
+           plan_.dot(dot).unit == DotPlan::Unit::Group && !plan_.dot(dot).a_in_registers &&
+           function_.type(dot.result()).shape[0] >= int64_t{16} * function_.options.warps;
+  }
+
+  /// Goes back from the channel's last load and its last dot.
+  void join_dots(const Channel& channel) {
+    const auto columns = [&](const Instruction* dot) {
+      return function_.type(dot->result()).shape[1];
+    };
+    const Instruction* end = channel.last_use + 1;
+    const Instruction* dot = channel.last_use;
+    if (!spans(*dot, *channel.loads.back())) return;
+    int64_t width = columns(dot);
+    for (size_t load = channel.loads.size() - 1; load > 0; --load, --dot) {
+      const Instruction* before = dot - 1;
+      const auto adds_to_it = [&](const Instruction& later) {
+        return later.operands[2] == before->result();
+      };
+      if (!spans(*before, *channel.loads[load - 1]) || before->operands[0] != dot->operands[0] ||
+          before->attributes != dot->attributes || std::any_of(dot, end, adds_to_it)) {
+        return;
+      }
+      width += columns(before);
+      if (continues(*channel.loads[load - 1], *channel.loads[load]) &&
+          width <= most_group_columns(function_.options.warps, true)) {
+        feed_.joined.insert(dot);
+      } else {
+        width = columns(before);
+      }
     }
   }
 
@@ -311,6 +331,7 @@ class Planner {
   }
 
   void find_stores() {
+    feed_.in_pieces = ambition_.stores == Ambition::Stores::InPieces;
     ir::walk(function_.body, [&](const Instruction& store) {
       if (store.opcode != Opcode::BlockStore) return;
       const ir::Type& type = accessed_type(function_, store);

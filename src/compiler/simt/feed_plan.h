@@ -13,11 +13,17 @@ namespace rushlight::compiler::simt {
 
 /// The ways to be faster at the price of shared memory.
 struct Ambition {
+  /// The copy engine stores blocks from shared memory. Those in a loop either have room there for
+  /// the whole block, or take turns with room for two pieces.
+  enum class Stores : uint8_t { Whole, InPieces, ByThreads };
+
   int32_t stages = 1;
   /// Whether loads that go to registers are made ahead of time too, in loops that have a dot.
   bool prefetches_all = true;
-  bool stores_boxes = true;
+  Stores stores = Stores::Whole;
 };
+
+inline constexpr int64_t kPieceBytes = 16 << 10;
 
 /// Loads that follow each other with no dot between them, and so arrive together.
 struct Channel {
@@ -52,7 +58,8 @@ struct FeedPlan {
   std::vector<std::pair<const ir::Instruction*, bool>> stores;
   /// How many batches of stores may be unfinished when one of them starts again.
   int64_t stores_between = 0;
-  /// The dots that make one instruction with the dot right after them. They have the same A, and
+  bool in_pieces = false;  ///< Whether those in loops go out that way.
+  /// The dots that make one instruction with the dot right before them. They have the same A, and
   /// their blocks of B lie side by side in a slot, so A is read once and the width may be any.
   std::unordered_set<const ir::Instruction*> joined;
   std::unordered_set<const ir::Instruction*> feeder;

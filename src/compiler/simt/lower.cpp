@@ -71,7 +71,10 @@ Program lower(const ir::Function& function, const Target& target) {
     if (ambition.stages == 1) {
       throw OutOfSharedMemory(function.name, program.shared_bytes, target.shared_bytes);
     }
-    if (std::exchange(ambition.stores_boxes, false) && program.feeder_warps > 0) continue;
+    using enum Ambition::Stores;
+    const Ambition::Stores tried = ambition.stores;
+    ambition.stores = tried == Whole && program.feeder_warps > 0 ? InPieces : ByThreads;
+    if (tried != ByThreads && program.feeder_warps > 0) continue;
     if (ambition.stages == 2 && std::exchange(ambition.prefetches_all, false)) continue;
     ambition = {ambition.stages - 1};
   }

@@ -77,8 +77,6 @@ class Lowering {
   /// The oldest first. Each is waited for only when its result is needed, so other work overlaps
   /// it.
   std::vector<RunningDot> running;
-  /// The last dot that was lowered with the one before it.
-  const ir::Instruction* joined_dot = nullptr;
   /// The parameters that FaultParameters describes.
   Values fault_parameters;
 

@@ -50,7 +50,7 @@ void finish_block(Tile sums, const Array& bias, const Array& out, List<Array> fa
 }
 
 /// Blocks are taken a band of a few block rows at a time, so that those which run together share
-/// their operands in the second-level cache. A block has one or two parts side by side. Each has
+/// their operands in the second-level cache. A block has a part for each power of two in its width. Each has
 /// its own name for the result in `outs`, so the compiler need not order their stores. With
 /// `splits`, the result has that many matrices for each product.
 void tiled_product(const Array& a, const Array& b, const Array& bias, List<Array> outs,
@@ -61,8 +61,12 @@ void tiled_product(const Array& a, const Array& b, const Array& bias, List<Array
   set_options(tiling);
   const Tile rows = block_count(a.size(1), together * tiling.m).to(u32);
   const Tile columns = block_count(b.size(2), tiling.n).to(u32);
-  const int64_t first_width = std::bit_floor<uint16_t>(tiling.n);
-  const Shape widths{first_width, tiling.n - first_width};
+  Shape widths;
+  Shape starts;
+  for (int64_t start = 0; start < tiling.n; start += widths.back()) {
+    starts.push_back(start);
+    widths.push_back(std::bit_floor<uint16_t>(tiling.n - start));
+  }
 
   const auto compute_block = [&](const Tile& item) {
     const Tile result = item / (rows * columns);
@@ -85,12 +89,12 @@ void tiled_product(const Array& a, const Array& b, const Array& bias, List<Array
       const Tile left = a[matrix].load({row, k}, {tiling.m, tiling.k});
       Tiles right;
       for (size_t i = 0; i < outs.size(); ++i)
-        right.push_back(b[matrix].load({k, column + i * first_width}, {tiling.k, widths[i]}));
+        right.push_back(b[matrix].load({k, column + starts[i]}, {tiling.k, widths[i]}));
       for (size_t i = 0; i < outs.size(); ++i)
         sums[i] = add_product(sums[i], left, right[i], tiling.arithmetic);
     }
     for (size_t i = 0; i < outs.size(); ++i) {
-      const Tile across = column + i * first_width;
+      const Tile across = column + starts[i];
       if (tiling.flipped) {
         finish_block(sums[i].transposed(), bias, outs[i], factors, scales, result, across, row);
       } else {
@@ -176,17 +180,17 @@ Strided transposed(Strided operand) {
 /// must be rows as well.
 class Aligned {
  public:
-  Aligned(const Strided& operand, int64_t readers, bool by_rows) : view(operand) {
+  Aligned(const Strided& operand, int64_t readers, bool by_rows, bool force) : view(operand) {
     constexpr int64_t kFewReaders = 128;
     constexpr int64_t kFewElements = 1 << 16;
-    if (readers < kFewReaders || operand.sizes[1] == 1 || operand.sizes[2] == 1 ||
-        operand.sizes[1] * operand.sizes[2] < kFewElements)
+    if (!force && (readers < kFewReaders || operand.sizes[1] == 1 || operand.sizes[2] == 1 ||
+        operand.sizes[1] * operand.sizes[2] < kFewElements))
       return;
     const bool flips = is_by_columns(operand) && !by_rows;
     Strided from = flips ? transposed(operand) : operand;
     const int64_t vector = kVectorBytes / size_of(from.dtype);
     if (from.strides[0] == 0) from.sizes[0] = 1;
-    if (from.strides[2] == 1 && (from.strides[0] | from.strides[1]) % vector == 0 &&
+    if (!force && from.strides[2] == 1 && (from.strides[0] | from.strides[1]) % vector == 0 &&
         reinterpret_cast<uintptr_t>(from.data) % kVectorBytes == 0) {
       return;
     }
@@ -253,7 +257,7 @@ struct Scaled {
     const Strided bias = narrowed(problem.bias);
     const auto multiply = [&](const Strided& added, const Strided& out, List<Strided> scaled_by,
                               List<Argument> scales) {
-      const SmallVector<Strided, 2> outs(std::popcount<uint16_t>(tiling.n), out);
+      const SmallVector<Strided, 4> outs(std::popcount<uint16_t>(tiling.n), out);
       kTiledProduct.launch({schedule.programs}, tiling.flipped ? transposed(problem.b) : problem.a,
                            tiling.flipped ? transposed(problem.a) : problem.b, added, outs,
                            scaled_by, scales, Argument(splits, u32),
@@ -297,8 +301,13 @@ void simt_gemm(const Gemm& problem, const Fp8Scaling* scaling) {
   // The quickest tensor cores read tf32 and fp8 only along k.
   const bool along_k =
       arithmetic != Arithmetic::Exact && chip(problem.device()).architecture == "sm_90";
-  const Aligned a(problem.a, problem.n(), along_k);
-  const Aligned b(transposed(problem.b), problem.m(), along_k);
+  int x[11] = {};  // EXPERIMENT
+  if (const char* text = getenv("RL_X")) {
+    char* at = const_cast<char*>(text);
+    for (int& number : x) number = strtol(at, &at, 10);
+  }
+  const Aligned a(problem.a, problem.n(), along_k, x[10] & 1);
+  const Aligned b(transposed(problem.b), problem.m(), along_k, x[10] & 2);
   whole.problem.a = a.view;
   whole.problem.b = transposed(b.view);
 
@@ -310,6 +319,10 @@ void simt_gemm(const Gemm& problem, const Fp8Scaling* scaling) {
     const Scaled rest = whole.part(dim, covered, problem.out.sizes[dim]);
     rest.run(choose_schedule(rest.problem, arithmetic, true));
   };
+  if (x[0] > 0) {  // EXPERIMENT
+    const auto s = [&](int i) { return static_cast<int16_t>(x[i]); };
+    return run({{s(0), s(1), s(2), s(3), s(4), x[5] != 0, x[6] != 0, x[7] != 0, arithmetic}, x[8], x[9], problem.m(), problem.n()});
+  }
   run(is_tuning() ? tuned_schedule(whole.problem, arithmetic, run)
                   : choose_schedule(whole.problem, arithmetic, false));
 }

@@ -15,7 +15,7 @@ enum class Arithmetic : uint8_t {
 /// The block of the result that a program computes at a time, and how it steps along k.
 struct GemmTiling {
   int16_t m;
-  int16_t n;  ///< A power of two, or the sum of two.
+  int16_t n;  ///< A multiple of 16.
   int16_t k;
   int16_t warps;
   int16_t stages = 1;

@@ -177,23 +177,47 @@ inline Program paired_products(int64_t programs, bool b_by_columns) {
   return sketch.finish({programs});
 }
 
-/// A block of 64 + `width` columns, as two dots with one A.
-inline Program products_side_by_side(int64_t width, bool b_by_columns) {
+/// A block of `rows` as dots with one A, one for each of `widths`.
+inline Program products_side_by_side(int64_t rows, IntList widths, bool b_by_columns) {
   using namespace ir;
-  Sketch sketch({.warps = 8, .stages = 2});
-  const Array a = sketch.matrix(f16, 120, 150);
-  const Array b = sketch.matrix(f16, 150, 60 + width, b_by_columns);
-  const Array out = sketch.matrix(f32, 120, 60 + width);
-  Var first = zeros({128, 64}, f32);
-  Var second = full({128, width}, 1, f32);
+  Sketch sketch({.warps = rows == 64 ? 4 : 8, .stages = 2});
+  Shape starts{0};
+  for (const int64_t width : widths) starts.push_back(starts.back() + width);
+  const Array a = sketch.matrix(f16, rows - 8, 150);
+  const Array b = sketch.matrix(f16, 150, starts.back() - 4, b_by_columns);
+  const Array out = sketch.matrix(f32, rows - 8, starts.back() - 4);
+  std::vector<Var> sums;
+  sums.reserve(widths.size());
+  for (const int64_t width : widths) sums.emplace_back(full({rows, width}, std::ssize(sums), f32));
   for (const Tile k : steps(a.size(1), 64)) {
-    const Tiles blocks{a.load({0, k}, {128, 64}), b.load({k, 0}, {64, 64}),
-                       b.load({k, 64}, {64, width})};
-    first = dot(blocks[0], blocks[1], first);
-    second = dot(blocks[0], blocks[2], second);
+    const Tile left = a.load({0, k}, {rows, 64});
+    Tiles right;
+    for (size_t i = 0; i < widths.size(); ++i)
+      right.push_back(b.load({k, starts[i]}, {64, widths[i]}));
+    for (size_t i = 0; i < widths.size(); ++i) sums[i] = dot(left, right[i], sums[i]);
   }
-  out.store({0, 0}, first);
-  out.store({0, 64}, second);
+  for (size_t i = 0; i < widths.size(); ++i) out.store({0, starts[i]}, sums[i]);
+  return sketch.finish();
+}
+
+/// One program stores several blocks, which shared memory cannot hold whole beside the loads.
+inline Program large_stores(DType dtype, bool transposed) {
+  using namespace ir;
+  Sketch sketch({.warps = 8, .stages = 4});
+  const Array a = sketch.matrix(bf16, 200, 70);
+  const Array b = sketch.matrix(bf16, 70, 208);
+  Array out = sketch.matrix(dtype, 208, 208);
+  out.sizes[1] = sketch.number(208, 16);
+  for (const Tile row : steps(a.size(0), 128)) {
+    Var sums = zeros({128, 256}, f32);
+    for (const Tile k : steps(a.size(1), 64))
+      sums = dot(a.load({row, k}, {128, 64}), b.load({k, 0}, {64, 256}), sums);
+    if (transposed) {
+      out.store({0, row}, sums.transposed());
+    } else {
+      out.store({row, 0}, sums);
+    }
+  }
   return sketch.finish();
 }
 

@@ -89,13 +89,22 @@ TEST(Lowering, OnlyProgramsThatShareLoadsRunInPairs) {
 }
 
 TEST(Lowering, DotsSideBySideAreOneInstructionWhereTheirSwizzlesAgree) {
-  const auto instructions = [](int64_t width, bool by_columns) {
-    return count(simt::lower(products_side_by_side(width, by_columns).function, kHopper).body,
-                 Op::GroupMma);
+  const auto instructions = [](int64_t rows, IntList widths, bool by_columns) {
+    const Program program = products_side_by_side(rows, widths, by_columns);
+    return count(simt::lower(program.function, kHopper).body, Op::GroupMma);
   };
-  EXPECT_EQ(instructions(32, true), 1);
-  EXPECT_EQ(instructions(64, false), 1);
-  EXPECT_EQ(instructions(32, false), 2);
+  EXPECT_EQ(instructions(128, {128, 64, 32, 16}, true), 1);
+  EXPECT_EQ(instructions(128, {128, 64, 32}, false), 2);
+  EXPECT_EQ(instructions(256, {64, 16}, true), 2);
+  EXPECT_EQ(instructions(64, {64, 64, 32}, true), 2);
+}
+
+TEST(Lowering, AStoreGoesOutInPiecesRatherThanShortenThePipeline) {
+  for (const bool transposed : {false, true}) {
+    const simt::Program program = simt::lower(large_stores(bf16, transposed).function, kHopper);
+    EXPECT_EQ(count(program.body, Op::CommitBoxes), 4);
+    EXPECT_EQ(count(program.body, Op::InitPhases), 2 * 4);
+  }
 }
 
 TEST(Lowering, GatheredAndWrappedRowsAreCopiedAheadInWholeVectors) {

@@ -172,8 +172,16 @@ TEST_P(Programs, DivisionsByWhatALoopDoesNotChange) {
 }
 
 TEST_P(Programs, ProductsSideBySide) {
-  for (const int64_t width : {32, 64}) {
-    for (const bool by_columns : {false, true}) check(products_side_by_side(width, by_columns));
+  for (const bool by_columns : {false, true}) {
+    check(products_side_by_side(128, {64, 64, 32, 16}, by_columns));
+    check(products_side_by_side(256, {64, 16}, by_columns));
+    check(products_side_by_side(64, {64, 64, 32}, by_columns));
+  }
+}
+
+TEST_P(Programs, StoresInPieces) {
+  for (const DType dtype : {bf16, f32}) {
+    for (const bool transposed : {false, true}) check(large_stores(dtype, transposed));
   }
 }
 
