@@ -63,18 +63,23 @@ std::byte* SharedMemory::each_piece(uint64_t address, uint64_t bytes, Visit visi
   return &bytes_[address];
 }
 
+void SharedMemory::note_read(Piece& piece, int thread, uint64_t address) const {
+  check_arrived(piece, thread, address);
+  if (piece.written == 0)
+    fail("thread {} reads byte {} of shared memory, which is unwritten", thread, address);
+  if (piece.open_write)
+    fail("race in shared memory: thread {} reads byte {} during a copy to it", thread, address);
+  if (piece.guard == nullptr && piece.written == epoch_ && piece.writer != thread)
+    race(thread, "reads", address, piece.writer, "wrote");
+  piece.reader =
+      piece.read == epoch_ && piece.reader != thread ? kSeveral : static_cast<int16_t>(thread);
+  piece.read = epoch_;
+}
+
 const std::byte* SharedMemory::read(int thread, uint64_t address, uint64_t bytes) {
   return each_piece(address, bytes, [&](Piece& piece) {
-    check_arrived(piece, thread, address);
-    if (piece.written == 0)
-      fail("thread {} reads byte {} of shared memory, which is unwritten", thread, address);
-    if (piece.open_write)
-      fail("race in shared memory: thread {} reads byte {} during a copy to it", thread, address);
-    if (piece.guard == nullptr && piece.written == epoch_ && piece.writer != thread)
-      race(thread, "reads", address, piece.writer, "wrote");
-    piece.reader =
-        piece.read == epoch_ && piece.reader != thread ? kSeveral : static_cast<int16_t>(thread);
-    piece.read = epoch_;
+    note_read(piece, thread, address);
+    if (piece.guard != nullptr) piece.guard->unfenced |= 1U << (thread / 32);
   });
 }
 
@@ -92,17 +97,31 @@ std::byte* SharedMemory::write(int thread, uint64_t address, uint64_t bytes) {
       race(thread, "writes", address, piece.reader, "read");
     piece.written = epoch_;
     piece.writer = static_cast<int16_t>(thread);
+    piece.fences = fences_[thread / 32];
   });
 }
 
+void SharedMemory::fence(int warp) {
+  ++fences_[warp];
+  for (auto& [barrier, phases] : phases_) phases.unfenced &= ~(1U << warp);
+}
+
 const std::byte* SharedMemory::begin_read(int thread, uint64_t address, uint64_t bytes) {
-  each_piece(address, bytes, [](Piece& piece) { ++piece.open_reads; });
-  return read(thread, address, bytes);
+  return each_piece(address, bytes, [&](Piece& piece) {
+    note_read(piece, thread, address);
+    if (piece.guard == nullptr && piece.fences == fences_[piece.writer / 32]) {
+      fail("race in shared memory: thread {} has not fenced its write of byte {}", piece.writer,
+           address);
+    }
+    ++piece.open_reads;
+  });
 }
 
 void SharedMemory::end_read(int thread, uint64_t address, uint64_t bytes) {
-  each_piece(address, bytes, [](Piece& piece) { --piece.open_reads; });
-  read(thread, address, bytes);
+  each_piece(address, bytes, [&](Piece& piece) {
+    note_read(piece, thread, address);
+    --piece.open_reads;
+  });
 }
 
 std::byte* SharedMemory::begin_write(int thread, uint64_t address, uint64_t bytes) {
@@ -159,6 +178,8 @@ std::byte* SharedMemory::deliver(uint64_t barrier, uint64_t address, uint64_t by
   std::byte* to = each_piece(address, bytes, [&](Piece& piece) {
     if (piece.open_write || piece.open_reads > 0 || (piece.guard == nullptr && piece.written != 0))
       fail("race in shared memory: a box arrives at byte {}, which is in use", address);
+    if (piece.guard != nullptr && piece.guard->unfenced != 0)
+      fail("race in shared memory: a box arrives at byte {}, whose readers have not fenced", address);
     piece = {&phases, phases.ended, epoch_};
   });
   phases.bytes -= static_cast<int64_t>(bytes);

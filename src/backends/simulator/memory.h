@@ -39,6 +39,10 @@ class SharedMemory {
   const std::byte* read(int thread, uint64_t address, uint64_t bytes);
   std::byte* write(int thread, uint64_t address, uint64_t bytes);
 
+  /// Orders what `warp` has read and written before later accesses of the copy engine and of a
+  /// GroupMma. A barrier alone does not.
+  void fence(int warp);
+
   /// Asynchronous accesses last from `begin` to `end`, across barriers.
   const std::byte* begin_read(int thread, uint64_t address, uint64_t bytes);
   void end_read(int thread, uint64_t address, uint64_t bytes);
@@ -63,15 +67,17 @@ class SharedMemory {
     int64_t bytes = 0;  ///< Announced, less delivered.
     uint32_t ended = 0;
     std::array<uint32_t, 32> seen{};  ///< How many each warp knows to have ended.
+    uint32_t unfenced = 0;  ///< A bit for each warp that has read its boxes since its last fence.
 
     void try_end();
   };
 
   struct Piece {
-    const Phases* guard = nullptr;  ///< If the engine wrote last.
+    Phases* guard = nullptr;  ///< If the engine wrote last.
     uint32_t phase = 0;
     uint32_t written = 0;  ///< The epoch of the last write; 0 for none.
     uint32_t read = 0;
+    uint32_t fences = 0;  ///< How many the writer's warp had passed.
     int16_t writer = 0;
     int16_t reader = 0;
     int16_t open_reads = 0;
@@ -81,12 +87,14 @@ class SharedMemory {
   template <class Visit>
   std::byte* each_piece(uint64_t address, uint64_t bytes, Visit visit);
 
+  void note_read(Piece& piece, int thread, uint64_t address) const;
   Phases& phases_at(uint64_t barrier);
   static void check_arrived(const Piece& piece, int thread, uint64_t address);
 
   std::map<uint64_t, Phases> phases_;
   std::vector<std::byte> bytes_;
   std::vector<Piece> pieces_;
+  std::array<uint32_t, 32> fences_{};  ///< How many each warp has passed.
   int piece_shift_;
   uint32_t epoch_ = 1;  ///< Counts barriers.
 };

@@ -124,9 +124,12 @@ void Warp::execute(const Step& step) {
     case Op::StoreBox: return copy_box(step);
     case Op::CommitBoxes: return boxes_.push_back(std::exchange(open_boxes_, {}));
     case Op::WaitBoxes: return wait(boxes_, attributes[0], &SharedMemory::end_read);
+    case Op::Fence:
+      if (static_cast<simt::FenceKind>(attributes[0]) == simt::FenceKind::Async)
+        block_.shared.fence(number_);
+      return;
     case Op::WaitPhase:
-    case Op::SetRegisters:
-    case Op::Fence: return;
+    case Op::SetRegisters: return;
     default: report_bug("the simulator met an instruction that it does not know");
   }
 }

@@ -243,12 +243,17 @@ void Feed::finish_store(const SharedTile& tile) {
   lowering_.move.announce(Touch::Kind::ReadShared, tile);
 }
 
-Values Feed::released_by(const ir::Instruction& instruction) {
+Values Feed::end_reads(const ir::Instruction& instruction) {
   Values barriers;
+  bool by_threads = false;
   for (size_t i = 0; !is_feeder_ && i < rings_.size(); ++i) {
-    if (plan_.channels[i].last_use == &instruction)
-      barriers.push_back(barrier(rings_[plan_.channels[i].ring], slots_[i], false));
+    const Channel& channel = plan_.channels[i];
+    if (channel.last_use != &instruction) continue;
+    barriers.push_back(barrier(rings_[channel.ring], slots_[i], false));
+    by_threads |= channel.read_by_threads;
   }
+  // An arrival can overtake reads that wait in a busy queue, and the engine then overwrites them.
+  if (by_threads) emit_.append(Op::Fence, {}, {}, {static_cast<int64_t>(FenceKind::Async)});
   return barriers;
 }
 

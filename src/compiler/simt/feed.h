@@ -33,8 +33,9 @@ class Feed {
   void lower(const ir::Instruction& access);
   /// Waits for the slot, if any, that `dot` is the opener of.
   void open_after(const ir::Instruction& dot);
-  /// The barriers to arrive at, once `instruction` has finished reading its operands.
-  Values released_by(const ir::Instruction& instruction);
+  /// Ends the threads' reads of the slots that `instruction` is the last to use. Gives the barriers
+  /// to arrive at, once it has finished.
+  Values end_reads(const ir::Instruction& instruction);
   /// Keeps other buffers out of the rings that were in use until `finished`.
   void keep_rings(const ir::Instruction& finished);
   /// How many channels are directly in the body of `loop`.

@@ -200,6 +200,7 @@ class Planner {
         }
         feed_.channels.back().loads.push_back(&instruction);
         feed_.channels.back().last_use = &instruction;
+        feed_.channels.back().read_by_threads |= !plan_[instruction.result()].is_only_shared();
       }
       if (instruction.opcode != Opcode::Dot && !is_control_flow(instruction.opcode)) continue;
       open = false;
@@ -208,8 +209,9 @@ class Planner {
         for (const size_t number : own) {
           Channel& channel = feed_.channels[number];
           for (const Instruction* load : channel.loads) {
-            if (dot.opcode == Opcode::Dot && plan_.reads(dot, load->result()))
-              channel.last_use = &instruction;
+            if (dot.opcode != Opcode::Dot || !plan_.reads(dot, load->result())) continue;
+            channel.last_use = &instruction;
+            channel.read_by_threads |= plan_.dot(dot).unit != DotPlan::Unit::Group;
           }
         }
       });

@@ -35,6 +35,8 @@ struct Channel {
   const ir::Instruction* last_use = nullptr;
   /// The one after which nothing touches any of their slots.
   const ir::Instruction* end = nullptr;
+  /// Whether anything but a GroupMma reads their slot.
+  bool read_by_threads = false;
   int64_t slots = 1;
   /// The channel whose ring they use: their own, or that of a loop whose first or last round they
   /// are.

@@ -48,7 +48,7 @@ void Lowering::lower(List<ir::Instruction> instructions) {
   for (const ir::Instruction& instruction : instructions) {
     if (feed.skips(instruction)) continue;
     lower_or_take(instruction);
-    for (const Value barrier : feed.released_by(instruction)) {
+    for (const Value barrier : feed.end_reads(instruction)) {
       if (running.empty()) {
         emit.append(Op::Arrive, {}, {barrier, emit.truth(true)}, {0});
       } else {

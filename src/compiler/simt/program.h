@@ -92,7 +92,8 @@ enum class Op : uint8_t {
 
 enum class FenceKind : uint8_t {
   Device,  ///< Acquire and release, across the device.
-  Async,   ///< Lets a GroupMma or the copy engine see what this thread wrote to shared memory.
+  /// Puts this thread's accesses to shared memory before later ones of a GroupMma or the copy engine.
+  Async,
 };
 
 struct Instruction;

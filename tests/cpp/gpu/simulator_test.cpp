@@ -100,6 +100,20 @@ TEST(Simulator, NoticesAFaultInAFeed) {
   }
 }
 
+TEST(Simulator, NoticesAMissingFence) {
+  // The first fence of a kernel with a feeder follows the making of its barriers.
+  const std::vector<std::tuple<Program, simt::Target, int, std::string_view>> cases{
+      {product({.m = 16, .k = 64}), kHopper, 1, "readers have not fenced"},
+      {product({.stages = 1}), kHopperWithoutMaps, 0, "has not fenced its write"},
+  };
+  for (auto [program, target, skip, words] : cases) {
+    simt::Program lowered = simt::lower(program.function, target);
+    ASSERT_EQ(complaint(program, lowered), "");
+    ASSERT_TRUE(remove(lowered.body, Op::Fence, skip));
+    EXPECT_TRUE(mentions(complaint(program, lowered), words));
+  }
+}
+
 TEST(Simulator, NoticesAReadOfUnwrittenSharedMemory) {
   EXPECT_TRUE(mentions(
       complaint([](simt::Emitter& emit) {
