@@ -12,7 +12,6 @@ EncodedMap encode(const Driver& calls, const compiler::simt::TensorMap& map,
   const auto extents = map.extents(arguments);
   invariant(extents.has_value(), "a kernel was launched with an array that its map refuses");
   EncodedMap encoded{};
-  const int P = getenv("RL_P") ? getenv("RL_P")[0] - 48 : kFetch128Bytes;
   const auto log2 = [](int64_t value) { return std::countr_zero(static_cast<uint64_t>(value)); };
   const std::array<int64_t, 4> sizes{extents->sizes[0], extents->sizes[1],
                                      int64_t{1} << (kFarShift - kNearShift),
@@ -25,8 +24,7 @@ EncodedMap encode(const Driver& calls, const compiler::simt::TensorMap& map,
   const Status status = calls.TensorMapEncodeTiled(
       &encoded, map.rounds_to_tf32 ? kTf32 : kUnsignedTypes[log2(map.element_bytes)], sizes.size(),
       anchor, sizes.data(), strides.data(), box.data(), steps.data(), 0,
-      map.is_swizzled() ? log2(map.row_bytes() / 16) : 0, P & 3, 0);  // EXPERIMENT
-  if (P & 4) encoded.words[1] &= ~(uint64_t{1} << 21);
+      map.is_swizzled() ? log2(map.row_bytes() / 16) : 0, kFetch128Bytes, 0);
   check(status, "describing an array");
   return encoded;
 }

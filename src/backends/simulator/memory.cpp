@@ -179,7 +179,8 @@ std::byte* SharedMemory::deliver(uint64_t barrier, uint64_t address, uint64_t by
     if (piece.open_write || piece.open_reads > 0 || (piece.guard == nullptr && piece.written != 0))
       fail("race in shared memory: a box arrives at byte {}, which is in use", address);
     if (piece.guard != nullptr && piece.guard->unfenced != 0)
-      fail("race in shared memory: a box arrives at byte {}, whose readers have not fenced", address);
+      fail("race in shared memory: a box arrives at byte {}, whose readers have not fenced",
+           address);
     piece = {&phases, phases.ended, epoch_};
   });
   phases.bytes -= static_cast<int64_t>(bytes);

@@ -30,7 +30,7 @@ struct BoxPlan {
   int64_t number = 0;  ///< Of the map, in its program.
   Shape shape;
   Bits between_pieces = 0;  ///< The bits of the block's index that `cut` took away.
-  size_t inner = 0;  ///< The contiguous dimension.
+  size_t inner = 0;         ///< The contiguous dimension.
   std::array<bool, 2> slides{};
   std::array<bool, 2> may_start_early{};
   bool shared = false;

@@ -187,8 +187,7 @@ class Dot {
     const GroupMma kind{
         element_, plan_.a_in_registers,
         !plan_.a_in_registers && lowering_.plan.inner_dimension(dot_.operands[0]) == 0,
-        lowering_.plan.inner_dimension(dot_.operands[1]) == 1,
-        starts_from_zero()};
+        lowering_.plan.inner_dimension(dot_.operands[1]) == 1, starts_from_zero()};
     const std::vector<Bits> of_sums = batch_indices();
     const std::vector<Bits> batches = indices(sums_.registers & ~merged(of_sums));
     for (const Bits index : batches) {

@@ -92,7 +92,8 @@ enum class Op : uint8_t {
 
 enum class FenceKind : uint8_t {
   Device,  ///< Acquire and release, across the device.
-  /// Puts this thread's accesses to shared memory before later ones of a GroupMma or the copy engine.
+  /// Puts this thread's accesses to shared memory before later ones of a GroupMma or the copy
+  /// engine.
   Async,
 };
 

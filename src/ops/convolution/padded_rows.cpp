@@ -228,7 +228,7 @@ Tiling filter_tiling(const Strided& rows, int64_t channels, const runtime::Chip&
   Tiling best{};
   int64_t least = std::numeric_limits<int64_t>::max();
   for (const auto& [height, width] :
-       {std::pair<int16_t, int16_t>{128, 256}, {128, 128}, {256, 64}, {128, 64}}) {
+       {std::pair<int16_t, int16_t>{128, 256}, {128, 128}, {128, 64}}) {
     Tiling tiling{height, side_for(rows.sizes[3], kLine), side_for(channels, width), 8};
     tiling.stages =
         stages_for(int64_t{tiling.rows + tiling.channels} * tiling.depth, gpu.near_bytes - 4096);
@@ -316,16 +316,11 @@ SmallVector<Argument, 7> PaddedRows::grid_arguments() const {
 void PaddedRows::filter(const Window& part, const Strided& filters, const Strided& bias,
                         const Strided& out) const {
   const runtime::Chip& gpu = chip(memory_.device());
-  Tiling tiling = filter_tiling(rows_, out.sizes[1], gpu);
-  int per = 1;  // EXPERIMENT
-  if (int r, c, w; getenv("RL_CONV") && sscanf(getenv("RL_CONV"), "%d %d %d %d", &r, &c, &w, &per) == 4) {
-    tiling.rows = r; tiling.channels = side_for(out.sizes[1], c); tiling.warps = w;
-    tiling.stages = stages_for(int64_t{tiling.rows + tiling.channels} * tiling.depth, (gpu.near_bytes - 4096) / per);
-  }
+  const Tiling tiling = filter_tiling(rows_, out.sizes[1], gpu);
   Window shifted = part;
   for (size_t dim = 0; dim < part.rank(); ++dim)
     shifted.padding[dim] = window_.padding[dim] - part.padding[dim];
-  kFilterGrid.launch({std::min(blocks_of(rows_, out.sizes[1], tiling), per * gpu.processors)}, rows_,
+  kFilterGrid.launch({std::min(blocks_of(rows_, out.sizes[1], tiling), gpu.processors)}, rows_,
                      filters, bias, out, window_arguments(shifted, grid_, grid_, ir::i32),
                      grid_arguments(),
                      Argument(product(part.size) * ceil_div(rows_.sizes[3], tiling.depth), ir::i32),
@@ -346,10 +341,7 @@ Tensor PaddedRows::correlate(const Tensor& output) const {
   if (tiling.channels == 128) tiling.warps = 8;
   if (tiling.channels + tiling.depth <= kLine) tiling.rows = 128;
   // Small blocks share a multiprocessor.
-  int resident = tiling.warps == 8 ? 1 : 3;  // EXPERIMENT
-  if (int r, c, d, w; getenv("RL_CORR") && sscanf(getenv("RL_CORR"), "%d %d %d %d %d", &r, &c, &d, &w, &resident) == 5) {
-    tiling = {(int16_t)r, side_for(depth, d), side_for(channels, c), (int16_t)w};
-  }
+  const int64_t resident = tiling.warps == 8 ? 1 : 3;
   tiling.stages = stages_for(int64_t{tiling.channels + tiling.depth} * tiling.rows,
                              (gpu.near_bytes - 4096) / resident);
   const int64_t blocks =

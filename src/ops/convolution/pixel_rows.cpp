@@ -211,7 +211,6 @@ bool is_depthwise(const Convolution& shapes) {
 int64_t groups_of(const Convolution& shapes) { return is_depthwise(shapes) ? 1 : shapes.groups; }
 
 bool suits(const Convolution& shapes, const Tensor& source, int64_t result_channels) {
-  const int64_t kFewestChannels = getenv("RL_FEW") && *getenv("RL_FEW") == '1' ? 4 : 16;  // EXPERIMENT
   return is_float(source.dtype()) && product(shapes.input) > 0 && product(shapes.output) > 0 &&
          source.size(1) >= kFewestChannels * groups_of(shapes) &&
          2 * result_channels >= kFewestChannels * groups_of(shapes);

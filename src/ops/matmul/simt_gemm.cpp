@@ -28,6 +28,10 @@ Tile block_count(const Tile& size, int64_t block) {
   return (size + (block - 1)).to(ir::u64) / block;
 }
 
+Tile start_of(const Tile& number, int64_t block, const Tile& last) {
+  return ir::multiple_of(ir::minimum(number.to(i64) * block, last), kStartUnit);
+}
+
 Tile add_product(const Tile& sums, Tile a, Tile b, Arithmetic arithmetic) {
   if (a.dtype() != b.dtype()) {
     a = a.to(DType::BFloat16);
@@ -50,12 +54,13 @@ void finish_block(Tile sums, const Array& bias, const Array& out, List<Array> fa
 }
 
 /// Blocks are taken a band of a few block rows at a time, so that those which run together share
-/// their operands in the second-level cache. A block has a part for each power of two in its width. Each has
-/// its own name for the result in `outs`, so the compiler need not order their stores. With
-/// `splits`, the result has that many matrices for each product.
+/// their operands in the second-level cache. A block has a part for each power of two in its width.
+/// Each has its own name for the result in `outs`, so the compiler need not order their stores.
+/// With `splits`, the result has that many matrices for each product. No block starts after the row
+/// and the column in `last`, so some elements are written twice, with the same value.
 void tiled_product(const Array& a, const Array& b, const Array& bias, List<Array> outs,
                    List<Array> factors, List<Tile> scales, const Tile& splits, const Tile& chunk,
-                   GemmTiling tiling) {
+                   List<Tile> last, GemmTiling tiling) {
   const int64_t together = tiling.paired ? 2 : 1;
   const int band_height = tiling.paired ? 8 : 16;
   set_options(tiling);
@@ -76,8 +81,8 @@ void tiled_product(const Array& a, const Array& b, const Array& bias, List<Array
     const Tile height = ir::minimum(rows - band * band_height, band_height);
     Tile block_row = band * band_height + within % height;
     if (tiling.paired) block_row = 2 * block_row + (ir::program_id(0).to(u32) & 1);
-    const Tile row = block_row.to(i64) * tiling.m;
-    const Tile column = (within / height).to(i64) * tiling.n;
+    const Tile row = start_of(block_row, tiling.m, last[0]);
+    const Tile column = start_of(within / height, tiling.n, last[1]);
     const Tile matrix = result / splits;
     const Tile start = ir::multiple_of((result - matrix * splits).to(i64) * chunk, tiling.k);
 
@@ -175,26 +180,30 @@ Strided transposed(Strided operand) {
   return operand;
 }
 
-/// An operand whose lines start on vectors, so that its loads can be pipelined. If it is not like
-/// that already, and is read often enough to pay for it, it is copied. With `by_rows` its lines
-/// must be rows as well.
+/// Whether the loads of an operand cannot be pipelined as it lies, and it is read often enough to
+/// pay for a copy. With `by_rows` its lines must be rows.
+bool needs_copy(const Strided& operand, int64_t readers, bool by_rows) {
+  constexpr int64_t kFewReaders = 128;
+  constexpr int64_t kFewElements = 1 << 16;
+  if (readers < kFewReaders || operand.sizes[1] == 1 || operand.sizes[2] == 1 ||
+      operand.sizes[1] * operand.sizes[2] < kFewElements)
+    return false;
+  const Strided lines = is_by_columns(operand) && !by_rows ? transposed(operand) : operand;
+  return lines.strides[2] != 1 ||
+         (lines.strides[0] | lines.strides[1]) % (kVectorBytes / size_of(lines.dtype)) != 0 ||
+         reinterpret_cast<uintptr_t>(lines.data) % kVectorBytes != 0;
+}
+
+/// An operand, or if `copies` a copy of it whose lines start on those of the cache. With `by_rows`
+/// they are rows.
 class Aligned {
  public:
-  Aligned(const Strided& operand, int64_t readers, bool by_rows, bool force) : view(operand) {
-    constexpr int64_t kFewReaders = 128;
-    constexpr int64_t kFewElements = 1 << 16;
-    if (!force && (readers < kFewReaders || operand.sizes[1] == 1 || operand.sizes[2] == 1 ||
-        operand.sizes[1] * operand.sizes[2] < kFewElements))
-      return;
+  Aligned(const Strided& operand, bool copies, bool by_rows) : view(operand) {
+    if (!copies) return;
     const bool flips = is_by_columns(operand) && !by_rows;
     Strided from = flips ? transposed(operand) : operand;
-    const int64_t vector = kVectorBytes / size_of(from.dtype);
     if (from.strides[0] == 0) from.sizes[0] = 1;
-    if (!force && from.strides[2] == 1 && (from.strides[0] | from.strides[1]) % vector == 0 &&
-        reinterpret_cast<uintptr_t>(from.data) % kVectorBytes == 0) {
-      return;
-    }
-    const int64_t line = round_up(from.sizes[2], 8 * vector);
+    const int64_t line = round_up(from.sizes[2], 8 * kVectorBytes / size_of(from.dtype));
     copy_ = Tensor::empty({from.sizes[0], from.sizes[1], line}, from.dtype, from.storage->device());
     // Whole lines are written, which takes only whole vectors.
     view =
@@ -255,13 +264,20 @@ struct Scaled {
     const GemmTiling& tiling = schedule.tiling;
     const int64_t splits = schedule.splits;
     const Strided bias = narrowed(problem.bias);
+    const Aligned a(problem.a, schedule.realigned[0], false);
+    const Aligned b(problem.b, schedule.realigned[1], false);
+    const Strided left = tiling.flipped ? transposed(b.view) : a.view;
+    const Strided right = tiling.flipped ? transposed(a.view) : b.view;
+    const int64_t bytes = size_of(left.dtype);
+    const std::array<Argument, 2> last{
+        last_start(left.sizes[1], tiling.m, left.strides[2] == 1, bytes),
+        last_start(right.sizes[2], tiling.n, right.strides[1] == 1, bytes)};
     const auto multiply = [&](const Strided& added, const Strided& out, List<Strided> scaled_by,
                               List<Argument> scales) {
-      const SmallVector<Strided, 4> outs(std::popcount<uint16_t>(tiling.n), out);
-      kTiledProduct.launch({schedule.programs}, tiling.flipped ? transposed(problem.b) : problem.a,
-                           tiling.flipped ? transposed(problem.a) : problem.b, added, outs,
-                           scaled_by, scales, Argument(splits, u32),
-                           round_up(ceil_div(problem.k(), splits), tiling.k), tiling);
+      const SmallVector<Strided, 3> outs(std::popcount<uint16_t>(tiling.n), out);
+      kTiledProduct.launch({schedule.programs}, left, right, added, outs, scaled_by, scales,
+                           Argument(splits, u32), round_up(ceil_div(problem.k(), splits), tiling.k),
+                           List<Argument>(last.data(), last.size()), tiling);
     };
     if (splits == 1) return multiply(bias, problem.out, factors, problem.scales);
 
@@ -301,13 +317,9 @@ void simt_gemm(const Gemm& problem, const Fp8Scaling* scaling) {
   // The quickest tensor cores read tf32 and fp8 only along k.
   const bool along_k =
       arithmetic != Arithmetic::Exact && chip(problem.device()).architecture == "sm_90";
-  int x[11] = {};  // EXPERIMENT
-  if (const char* text = getenv("RL_X")) {
-    char* at = const_cast<char*>(text);
-    for (int& number : x) number = strtol(at, &at, 10);
-  }
-  const Aligned a(problem.a, problem.n(), along_k, x[10] & 1);
-  const Aligned b(transposed(problem.b), problem.m(), along_k, x[10] & 2);
+  const Strided columns = transposed(problem.b);
+  const Aligned a(problem.a, needs_copy(problem.a, problem.n(), along_k), along_k);
+  const Aligned b(columns, needs_copy(columns, problem.m(), along_k), along_k);
   whole.problem.a = a.view;
   whole.problem.b = transposed(b.view);
 
@@ -319,10 +331,6 @@ void simt_gemm(const Gemm& problem, const Fp8Scaling* scaling) {
     const Scaled rest = whole.part(dim, covered, problem.out.sizes[dim]);
     rest.run(choose_schedule(rest.problem, arithmetic, true));
   };
-  if (x[0] > 0) {  // EXPERIMENT
-    const auto s = [&](int i) { return static_cast<int16_t>(x[i]); };
-    return run({{s(0), s(1), s(2), s(3), s(4), x[5] != 0, x[6] != 0, x[7] != 0, arithmetic}, x[8], x[9], problem.m(), problem.n()});
-  }
   run(is_tuning() ? tuned_schedule(whole.problem, arithmetic, run)
                   : choose_schedule(whole.problem, arithmetic, false));
 }

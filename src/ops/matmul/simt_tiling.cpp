@@ -2,20 +2,22 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "rushlight/ops/determinism.h"
 
 namespace rushlight::ops {
 namespace {
 
-// Times are in microseconds. Those for Hopper were fitted to 4,400 timings of random products on an
-// H100, and are off by a tenth on average. Those for Ampere are estimates.
+// Times are in microseconds. Those for Hopper were fitted to 8,000 timings of random products, and
+// are off by a twentieth on average. Those for Ampere are estimates.
 
 struct Candidate {
   GemmTiling tiling;
-  double step;    ///< Along k, for one block with a multiprocessor to itself.
+  double step;    ///< The arithmetic of a step along k.
   double finish;  ///< To store a block.
   /// Each tiling is a kernel to compile, so the others must be clearly better.
   bool usual = true;
@@ -23,12 +25,25 @@ struct Candidate {
 
 /// For 16-bit floats. Other types take as many bytes along k.
 constexpr Candidate kHopper[] = {
-    {{128, 256, 64, 8, 4, true}, 0.61, 1.6},  {{128, 256, 64, 8, 3, true}, 0.63, 1.2, false},
-    {{128, 192, 64, 8, 4, true}, 0.485, 0.8}, {{128, 160, 64, 8, 5, true}, 0.445, 0.75, false},
-    {{128, 128, 64, 8, 5, true}, 0.36, 0.38}, {{128, 96, 64, 8, 6, true}, 0.34, 0.3, false},
-    {{64, 128, 64, 4, 6}, 0.22, 0.3},         {{64, 64, 128, 4, 3}, 0.29, 0.33},
-    {{64, 32, 128, 4, 4}, 0.21, 0.1, false},  {{16, 64, 128, 4, 5}, 0.19, 0.05, false},
-    {{16, 32, 256, 4, 4}, 0.29, 0.03},
+    {{128, 256, 64, 8, 4, true}, 0.645, 1.87},
+    {{128, 256, 64, 8, 3, true}, 0.655, 1.68, false},
+    {{128, 224, 64, 8, 4, true}, 0.555, 1.93, false},
+    {{128, 208, 64, 8, 4, true}, 0.524, 1.54, false},
+    {{128, 192, 64, 8, 4, true}, 0.485, 1.26},
+    {{128, 160, 64, 8, 5, true}, 0.4, 1.07, false},
+    {{128, 144, 64, 8, 6, true}, 0.362, 1.03, false},
+    {{128, 128, 64, 8, 5, true}, 0.323, 0.71},
+    {{128, 112, 64, 8, 6, true}, 0.282, 1.02, false},
+    {{128, 96, 64, 8, 7, true}, 0.243, 0.74, false},
+    {{128, 80, 64, 8, 8, true}, 0.213, 0.8, false},
+    {{128, 64, 64, 8, 8, true}, 0.165, 0.54, false},
+    {{64, 192, 64, 4, 6, true}, 0.224, 0.68, false},
+    {{64, 128, 64, 4, 8, true}, 0.158, 0.45},
+    {{64, 96, 64, 4, 8, true}, 0.122, 0.4, false},
+    {{64, 64, 128, 4, 6, true}, 0.161, 0.25},
+    {{64, 32, 128, 4, 4}, 0.12, 0.12, false},
+    {{16, 64, 128, 4, 5}, 0.15, 0.05, false},
+    {{16, 32, 256, 4, 4}, 0.27, 0.03},
 };
 constexpr Candidate kAmpere[] = {
     {{128, 256, 64, 8, 3}, 1.5, 2},   {{128, 128, 32, 4, 4}, 0.42, 1},
@@ -43,30 +58,57 @@ constexpr Candidate kScalar[] = {
     {{16, 32, 64, 4, 4}, 0.54, 0.05},
 };
 
-constexpr double kLaunch = 3.2;
-constexpr double kPairing = 1.2;
-constexpr double kUnusual = 1;
-/// A second launch costs the host more than the chip.
-constexpr double kSecondLaunch = 1.5;
+constexpr double kLaunch = 2.8;
+constexpr double kPairing = 0.45;
+constexpr double kUnusual = 0.5;
+/// A further launch, whose start overlaps the kernel ahead.
+constexpr double kSum = 2.5;
+constexpr double kCopy = 1;
+constexpr double kSecondProduct = 1.5;
+constexpr int64_t kLineBytes = 128;
+/// For a multiprocessor to take in a line.
+constexpr double kLineTime = 1.02e-3;
+/// Each step, for a part of a block that needs an instruction of its own.
+constexpr double kNarrowPart = 0.05;
+/// The share of a pair's common lines that each of them seems to read.
+constexpr double kPairedShare = 0.35;
 // Bytes in a microsecond, for each multiprocessor.
-constexpr double kCacheRate = 113e3;
-constexpr double kMemoryRate = 19.4e3;
-constexpr double kPartsRate = 17.6e3;
+constexpr double kCacheRate = 256e3;
+constexpr double kOutsideRate = 14e3;
+constexpr double kMemoryRate = 26e3;
+constexpr double kPartsRate = 18e3;
+constexpr double kCopyRate = 11e3;
 constexpr int64_t kMostSplits = 32;
+
+/// Lines that do not start on 128 bytes straddle those of the cache, and perhaps its sectors.
+enum class Start : uint8_t { OnLine, OnSector, Elsewhere };
+
+struct Factor {
+  int64_t size = 0;  ///< m or n.
+  bool along_k = false;
+  Start start = Start::OnLine;
+
+  /// How much dearer than the best its lines are, for a multiprocessor and for the cache.
+  double near_waste() const { return std::array{1.0, 1.18, 1.24}[static_cast<size_t>(start)]; }
+  double far_waste() const { return std::array{1.0, 2.3, 4.9}[static_cast<size_t>(start)]; }
+
+  friend bool operator==(const Factor&, const Factor&) = default;
+};
 
 /// All that a schedule depends on.
 struct Question {
   const runtime::Chip* gpu = nullptr;
   int64_t batch = 0;
-  int64_t m = 0;
-  int64_t n = 0;
+  std::array<Factor, 2> factors;
   int64_t k = 0;
   int64_t bytes = 0;
-  /// How much dearer than the best it is to read a, and b, from the cache.
-  std::array<double, 2> waste{};
   Arithmetic arithmetic = Arithmetic::Exact;
   bool whole = false;
   bool may_split = !must_be_deterministic;
+
+  /// The factor whose lines a block has for its rows, and the one for its columns.
+  const Factor& left(const GemmTiling& tiling) const { return factors[tiling.flipped ? 1 : 0]; }
+  const Factor& right(const GemmTiling& tiling) const { return factors[tiling.flipped ? 0 : 1]; }
 
   friend bool operator==(const Question&, const Question&) = default;
 };
@@ -76,47 +118,72 @@ struct Answer {
   double time = std::numeric_limits<double>::infinity();
 };
 
-/// Lines that do not start on 128 bytes straddle those of the cache.
-double waste_of(const Strided& operand) {
+double real(int64_t count) { return static_cast<double>(count); }
+
+Factor factor_of(const Strided& operand, size_t depth) {
   const int64_t line = std::max(operand.strides[1], operand.strides[2]) * size_of(operand.dtype);
-  if (line % 128 == 0) return 1;
-  return line % 32 == 0 ? 1.6 : 2.6;
+  const Start start = line % 32 == 0 ? Start::OnSector : Start::Elsewhere;
+  return {operand.sizes[3 - depth], operand.strides[depth] == 1,
+          line % kLineBytes == 0 ? Start::OnLine : start};
+}
+
+/// How many rows or columns of the last block lie outside `factor`. A line that is cut short is
+/// free.
+double outside(const Factor& factor, int64_t block, int64_t bytes) {
+  const int64_t count = last_start(factor.size, block, factor.along_k, bytes) + block - factor.size;
+  return real(factor.along_k ? count : count - count % (kLineBytes / bytes));
 }
 
 /// How many blocks there are down and across the result, or its transpose.
 std::pair<int64_t, int64_t> blocks_of(const Question& q, const GemmTiling& tiling) {
-  return {round_up(ceil_div(tiling.flipped ? q.n : q.m, tiling.m), tiling.paired ? 2 : 1),
-          ceil_div(tiling.flipped ? q.m : q.n, tiling.n)};
+  return {round_up(ceil_div(q.left(tiling).size, tiling.m), tiling.paired ? 2 : 1),
+          ceil_div(q.right(tiling).size, tiling.n)};
 }
 
-/// The tensor cores, the cache and the memory work at once, and the slowest sets most of the time.
+/// The tensor cores, the loads of a multiprocessor, the cache and the memory work at once, and the
+/// slowest sets most of the time.
 Answer estimate(const Question& q, const Candidate& candidate, int64_t splits) {
   const GemmTiling& tiling = candidate.tiling;
-  const auto real = [](int64_t count) { return static_cast<double>(count); };
+  const Factor& left = q.left(tiling);
+  Factor right = q.right(tiling);
   const auto [down, across] = blocks_of(q, tiling);
   const int64_t items = q.batch * down * across * splits;
   const double rounds = real(ceil_div(items, q.gpu->processors));
+  const double steps = rounds * real(ceil_div(ceil_div(q.k, splits), tiling.k));
   const double share = real(q.batch) / real(q.gpu->processors);
   const double line = real(q.k * q.bytes) * share;
 
-  const double own = real(tiling.flipped ? q.n : q.m) * q.waste[tiling.flipped ? 1 : 0];
-  const double common = real(tiling.flipped ? q.m : q.n) * q.waste[tiling.flipped ? 0 : 1];
+  const int narrow = right.along_k || std::has_single_bit<uint16_t>(tiling.n)
+                         ? 0
+                         : std::popcount<uint16_t>(tiling.n % (kLineBytes / q.bytes));
+  if (narrow > 0 && across > 1) right.start = std::max(right.start, Start::OnSector);
+  const double left_reads = line * real(across);
+  const double right_reads = line * real(down) * (tiling.paired ? kPairedShare : 1);
   const bool cached =
-      real(q.batch * q.k * q.bytes) * real(q.m + q.n) < 0.6 * real(q.gpu->far_bytes);
+      real(q.batch * q.k * q.bytes) * real(left.size + right.size) < 0.6 * real(q.gpu->far_bytes);
+  const double empty = left_reads * outside(left, tiling.m, q.bytes) +
+                       right_reads * outside(right, tiling.n, q.bytes);
   double powers = 0;
   for (const double part :
-       {rounds * real(ceil_div(ceil_div(q.k, splits), tiling.k)) * candidate.step,
-        line * (own * real(across) + common * real(down) / (tiling.paired ? 2 : 1)) / kCacheRate,
-        line * real(q.m + q.n) * (cached ? 0.6 : 1) / kMemoryRate}) {
+       {steps * (candidate.step + kNarrowPart * narrow * tiling.m / 128),
+        steps * kLineTime * real(tiling.k * q.bytes) / kLineBytes *
+            (tiling.m * left.near_waste() + tiling.n * right.near_waste()),
+        (left_reads * real(left.size) * left.far_waste() +
+         right_reads * real(right.size) * right.far_waste()) /
+            kCacheRate,
+        q.gpu->architecture == "sm_90" ? empty / kOutsideRate : 0,
+        line * real(left.size + right.size) * (cached ? 0.7 : 1) / kMemoryRate}) {
     powers += part * part * part * part;
   }
   double time = kLaunch + std::sqrt(std::sqrt(powers)) + rounds * candidate.finish;
   if (tiling.paired) time += kPairing;
   if (!candidate.usual || tiling.paired || tiling.flipped) time += kUnusual;
   if (splits > 1)
-    time += kLaunch + kSecondLaunch + 4 * real(splits * q.m) * real(q.n) * share / kPartsRate;
+    time += kSum + 4 * real(splits * left.size) * real(right.size) * share / kPartsRate;
   const int64_t most = q.gpu->processors - (tiling.paired ? q.gpu->processors % 2 : 0);
-  return {{tiling, splits, tiling.persistent ? std::min(items, most) : items, q.m, q.n}, time};
+  return {{tiling, splits, tiling.persistent ? std::min(items, most) : items, q.factors[0].size,
+           q.factors[1].size},
+          time};
 }
 
 /// Every way to use each tiling that suits.
@@ -134,10 +201,12 @@ std::vector<Candidate> candidates_for(const Question& q) {
     if (tensor_cores) tiling.k = static_cast<int16_t>(2 * int64_t{tiling.k} / q.bytes);
     // These would need too many registers, or too much shared memory.
     if ((q.bytes == 8 && tiling.m > 64) ||
-        (q.arithmetic == Arithmetic::Stepped && tiling.n > 192) ||
+        (q.arithmetic == Arithmetic::Stepped && tiling.n > (tiling.warps == 8 ? 192 : 128)) ||
         q.bytes * tiling.stages * (tiling.m + tiling.n) * tiling.k > q.gpu->near_bytes) {
       continue;
     }
+    // Sums that are added after each step keep the parts of a block from being one instruction.
+    if (q.arithmetic == Arithmetic::Stepped && std::popcount<uint16_t>(tiling.n) > 2) continue;
     for (int way = 0; way < (tiling.persistent ? 4 : 1); ++way) {
       tiling.paired = (way & 1) != 0;
       tiling.flipped = (way & 2) != 0;
@@ -161,10 +230,34 @@ Answer best_whole(const Question& q, List<Candidate> candidates) {
   return best;
 }
 
+/// `best`, unless it pays to copy factors whose lines start badly.
+Answer best_realigned(const Question& q, List<Candidate> candidates, Answer best) {
+  for (const std::array<bool, 2> copied : {std::array{true, false}, {false, true}, {true, true}}) {
+    Question after = q;
+    double cost = 0;
+    for (size_t i = 0; i < 2; ++i) {
+      if (!copied[i]) continue;
+      const double bytes = real(q.batch * q.k * q.bytes) * real(q.factors[i].size);
+      const bool is_needless =
+          std::exchange(after.factors[i].start, Start::OnLine) == Start::OnLine;
+      cost += is_needless ? best.time : kCopy + bytes / real(q.gpu->processors) / kCopyRate;
+    }
+    // The host needs longer for a launch than a small product takes.
+    if (cost + 3 * kLaunch > best.time) continue;
+    Answer both = best_whole(after, candidates);
+    both.time += cost;
+    both.schedule.realigned = copied;
+    if (both.time < best.time) best = both;
+  }
+  return best;
+}
+
 Answer answer(const Question& q) {
   const std::vector<Candidate> candidates = candidates_for(q);
   Answer best = best_whole(q, candidates);
-  if (q.whole || q.batch > 1) return best;
+  if (q.whole) return best;
+  best = best_realigned(q, candidates, best);
+  if (q.batch > 1) return best;
   // The model is rough, so a second product must promise a clear gain.
   best.time *= 0.95;
   for (const Candidate& candidate : candidates) {
@@ -175,15 +268,15 @@ Answer answer(const Question& q) {
       const int64_t length = by_rows
                                  ? (in_whole_rounds / across & (tiling.paired ? -2 : -1)) * tiling.m
                                  : in_whole_rounds / down * tiling.n;
-      const auto side = by_rows != tiling.flipped ? &Question::m : &Question::n;
-      if (length == 0 || length >= q.*side) continue;
+      const size_t side = by_rows != tiling.flipped ? 0 : 1;
+      if (length == 0 || length >= q.factors[side].size) continue;
       Question first = q;
       Question rest = q;
-      first.*side = length;
-      rest.*side -= length;
+      first.factors[side].size = length;
+      rest.factors[side].size -= length;
       Answer both = estimate(first, candidate, 1);
       if (both.time + kLaunch > best.time) continue;
-      both.time += kSecondLaunch + best_whole(rest, candidates).time;
+      both.time += kSecondProduct + best_whole(rest, candidates).time;
       if (both.time < best.time) best = both;
     }
   }
@@ -193,23 +286,27 @@ Answer answer(const Question& q) {
 Question question_of(const Gemm& problem, Arithmetic arithmetic, bool whole) {
   return {&chip(problem.device()),
           problem.batch(),
-          problem.m(),
-          problem.n(),
+          {factor_of(problem.a, 2), factor_of(problem.b, 1)},
           problem.k(),
           size_of(problem.a.dtype),
-          {waste_of(problem.a), waste_of(problem.b)},
           arithmetic,
           whole};
 }
 
 }  // namespace
 
+int64_t last_start(int64_t size, int64_t block, bool along_k, int64_t element_bytes) {
+  const int64_t unit = along_k ? kStartUnit : std::max(kLineBytes / element_bytes, kStartUnit);
+  return std::min(round_up(std::max<int64_t>(size - block, 0), unit),
+                  (ceil_div(size, block) - 1) * block);
+}
+
 GemmSchedule choose_schedule(const Gemm& problem, Arithmetic arithmetic, bool whole) {
   const Question question = question_of(problem, arithmetic, whole);
   // Answering takes longer than a launch, and a model asks the same few questions again and again.
   thread_local std::vector<std::pair<Question, GemmSchedule>> recent(256);
   uint64_t hash = 0;
-  for (const int64_t size : {question.batch, question.m, question.n, question.k})
+  for (const int64_t size : {problem.batch(), problem.m(), problem.n(), problem.k()})
     hash = (hash + size) * 0x9E3779B97F4A7C15;
   auto& entry = recent[hash >> 56];
   if (entry.first != question) entry = {question, answer(question).schedule};

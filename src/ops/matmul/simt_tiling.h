@@ -2,6 +2,8 @@
 
 // A model of the GPU, which chooses how a matrix product is cut up.
 
+#include <array>
+
 #include "rushlight/ops/matmul/gemm.h"
 
 namespace rushlight::ops {
@@ -38,11 +40,20 @@ struct GemmSchedule {
   /// rest of the rows or of the columns is a product of its own.
   int64_t m = 0;
   int64_t n = 0;
+  /// Whether a, and b, are first copied so that their lines start on those of the cache.
+  std::array<bool, 2> realigned{};
 
   friend bool operator==(const GemmSchedule&, const GemmSchedule&) = default;
 };
 
-/// `whole` forbids leaving a rest.
+/// Where blocks start is a multiple of this.
+inline constexpr int64_t kStartUnit = 16;
+
+/// The copy engine is slow to load what lies outside an array. So the last block along a side of
+/// `size` starts here, and overlaps the one before it. `along_k` is how its factor's lines run.
+int64_t last_start(int64_t size, int64_t block, bool along_k, int64_t element_bytes);
+
+/// `whole` forbids leaving a rest, and copying.
 GemmSchedule choose_schedule(const Gemm& problem, Arithmetic arithmetic, bool whole);
 /// That choice, and then the next best, up to `count` in all.
 std::vector<GemmSchedule> likely_schedules(const Gemm& problem, Arithmetic arithmetic,
