@@ -10,8 +10,8 @@ from op_check import case, check, floats
 
 import rushlight
 
-# (m, k, n): tiles of each size, skinny, one row with narrow and with wide strips, and operands
-# that are copied to align them.
+# (m, k, n): tiles of each size, skinny, one row with narrow and with wide strips and with k in
+# parts, and operands that are copied to align them.
 SHAPES = [
     (256, 72, 512),
     (256, 40, 256),
@@ -22,6 +22,10 @@ SHAPES = [
     (1, 1100, 40),
     (1, 264, 520),
     (1, 131, 1031),
+    (1, 17000, 1),
+    (1, 9001, 12),
+    (1, 8200, 72),
+    (24, 259, 263),
     (301, 259, 263),
 ]
 

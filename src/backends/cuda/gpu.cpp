@@ -105,7 +105,8 @@ class Gpu final : public runtime::Accelerator, public runtime::WindowSource {
 
   void* reserve(size_t bytes) override {
     DevicePointer memory = 0;
-    const Status status = context_.enter().MemAlloc(&memory, bytes);
+    // A vector, or an atomic's word, that starts inside is accessed whole.
+    const Status status = context_.enter().MemAlloc(&memory, (bytes + 15) & ~size_t{15});
     if (status == kOutOfMemory) return nullptr;
     check(status, "allocating memory");
     return reinterpret_cast<void*>(memory);  // NOLINT(performance-no-int-to-ptr)

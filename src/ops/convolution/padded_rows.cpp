@@ -228,7 +228,7 @@ Tiling filter_tiling(const Strided& rows, int64_t channels, const runtime::Chip&
   Tiling best{};
   int64_t least = std::numeric_limits<int64_t>::max();
   for (const auto& [height, width] :
-       {std::pair<int16_t, int16_t>{128, 256}, {128, 128}, {128, 64}}) {
+       {std::pair<int16_t, int16_t>{128, 256}, {128, 128}, {128, 64}, {256, 32}}) {
     Tiling tiling{height, side_for(rows.sizes[3], kLine), side_for(channels, width), 8};
     tiling.stages =
         stages_for(int64_t{tiling.rows + tiling.channels} * tiling.depth, gpu.near_bytes - 4096);

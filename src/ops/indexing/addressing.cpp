@@ -142,6 +142,22 @@ class Cursor {
     });
   }
 
+  /// Calls `visit`, in order, with those coordinates along the first dimension whose elements are
+  /// this program's to write. No index may vary along a later one.
+  void each_own(const Tile& begin, const Tile& end, FunctionRef<void(const Tile&)> visit) const {
+    const Tile places = ir::arange(kRowBlock);
+    for (const Tile first : ir::steps(begin, end, kRowBlock)) {
+      const Tile live = places < ir::minimum(end - first, kRowBlock).to(ir::i32);
+      const Tile own = live & is_own(select(0, first + places).load_indices(live));
+      ir::Var next = ir::min(ir::where(own, places, kRowBlock));
+      ir::repeat_while([&] { return next < kRowBlock; },
+                       [&] {
+                         visit(first + next);
+                         next = ir::min(ir::where(own & (places > next), places, kRowBlock));
+                       });
+    }
+  }
+
   /// With one dimension left.
   void check_row(const Tile& begin, const Tile& end) const {
     for (const Tile at : ir::steps(begin, end, kRowBlock)) {
@@ -195,11 +211,7 @@ class Cursor {
   void with_table(FunctionRef<void(const Array&)> access) const {
     const Tiles given = load_indices(true);
     const std::pair<Array, Tile> found = look_up(given);
-    const auto access_own = [&] {
-      if (!plan_.owned) return access(found.first);
-      ir::when(is_own(given), [&] { access(found.first); });
-    };
-    ir::when(found.second, access_own, [&] { report(given, true); });
+    ir::when(found.second, [&] { access(found.first); }, [&] { report(given, true); });
   }
 
   Tile is_own(List<Tile> given) const {
@@ -229,13 +241,15 @@ void walk_in_order(const Cursor& cursor, const Tile& shared_dim, const Tile& sha
     cursor.move_row(begin, end);
     return;
   }
-  for (const Tile at : ir::steps(begin, end, 1)) {
+  const auto visit = [&](const Tile& at) {
     if (cursor.rank() == 1) {
       cursor.select(0, at).move_element();
     } else {
       walk_in_order(cursor.select(0, at), shared_dim - 1, share, plan);
     }
-  }
+  };
+  if (plan.owned && cursor.rank() == (plan.rows ? 2 : 1)) return cursor.each_own(begin, end, visit);
+  for (const Tile at : ir::steps(begin, end, 1)) visit(at);
 }
 
 /// Chooses the first `count` coordinates from their row-major `place`, and tells if that exists.
@@ -317,7 +331,7 @@ Sharing share_out(const Iteration& space, const Plan& plan, Device device) {
 
 /// A GPU program that writes in order waits for memory at each step, and skips a step much sooner.
 int64_t count_owners(const Iteration& space, const Plan& plan, int64_t programs, Device device) {
-  constexpr int64_t kFewestSteps = 64;
+  constexpr int64_t kFewestSteps = 16;
   const int64_t steps =
       plan.rows ? product(space.sizes.list().drop_back()) : product(space.sizes) / programs;
   const int64_t wanted = std::min(steps / kFewestSteps, 8 * parallelism(device) / programs);

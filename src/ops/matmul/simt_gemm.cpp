@@ -135,22 +135,24 @@ void sum_splits(const Array& parts, const Array& bias, const Array& out, List<Ar
 }
 
 /// One row times a matrix. Each thread sums the products of its own elements, and the threads meet
-/// once, at the end.
+/// once, at the end. The programs along z each take a `chunk` of k, and have a result of their own.
 void row_product(const Array& a, const Array& b, const Array& bias, const Array& out,
-                 List<Tile> scales, GemmTiling tiling) {
+                 List<Tile> scales, const Tile& chunk, GemmTiling tiling) {
   set_options(tiling);
   const DType wide = compute_type(out.dtype());
   const Tile column = ir::program_id(0).to(i64) * tiling.n;
-  const Tile matrix = ir::program_id(1);
+  const Tile matrix = ir::program_id(1).to(i64);
+  const Tile start = ir::multiple_of(ir::program_id(2) * chunk, tiling.k);
   Array row = a[matrix][0];
   row.sizes[0] = b.size(1);
 
   Var sums = ir::zeros({tiling.k, tiling.n}, wide);
-  for (const Tile k : ir::steps(b.size(1), tiling.k)) {
+  for (const Tile k : ir::steps(start, ir::minimum(start + chunk, b.size(1)), tiling.k)) {
     sums = ir::fma(b[matrix].load({k, column}, {tiling.k, tiling.n}).to(wide),
                    row.load({k}, {tiling.k}).to(wide).unsqueeze(1), sums);
   }
-  store_product(ir::sum(sums, 0).unsqueeze(0), bias, out, scales, matrix, {0, column});
+  store_product(ir::sum(sums, 0).unsqueeze(0), bias, out, scales,
+                matrix * ir::num_programs(2) + ir::program_id(2), {0, column});
 }
 
 struct CopyBlock {
@@ -180,28 +182,48 @@ Strided transposed(Strided operand) {
   return operand;
 }
 
-/// Whether the loads of an operand cannot be pipelined as it lies, and it is read often enough to
-/// pay for a copy. With `by_rows` its lines must be rows.
-bool needs_copy(const Strided& operand, int64_t readers, bool by_rows) {
-  constexpr int64_t kFewReaders = 128;
-  constexpr int64_t kFewElements = 1 << 16;
-  if (readers < kFewReaders || operand.sizes[1] == 1 || operand.sizes[2] == 1 ||
-      operand.sizes[1] * operand.sizes[2] < kFewElements)
-    return false;
-  const Strided lines = is_by_columns(operand) && !by_rows ? transposed(operand) : operand;
-  return lines.strides[2] != 1 ||
-         (lines.strides[0] | lines.strides[1]) % (kVectorBytes / size_of(lines.dtype)) != 0 ||
-         reinterpret_cast<uintptr_t>(lines.data) % kVectorBytes != 0;
+/// Which way the lines of a factor should run.
+enum class Lines : uint8_t { AsTheyAre, AlongK, AcrossK };
+
+/// Whether the lines of `factor`, which is [batch, size, k], would have to be its columns.
+bool takes_columns(const Strided& factor, Lines lines) {
+  return lines == Lines::AsTheyAre ? is_by_columns(factor) : lines == Lines::AcrossK;
 }
 
-/// An operand, or if `copies` a copy of it whose lines start on those of the cache. With `by_rows`
-/// they are rows.
+/// Whether `factor` is large, and its lines run the wrong way or do not start on vectors, so that
+/// its loads cannot be pipelined.
+bool needs_copy(const Strided& factor, Lines lines) {
+  constexpr int64_t kFewElements = 1 << 16;
+  if (factor.sizes[1] == 1 || factor.sizes[2] == 1 ||
+      factor.sizes[1] * factor.sizes[2] < kFewElements)
+    return false;
+  const Strided rows = takes_columns(factor, lines) ? transposed(factor) : factor;
+  return rows.strides[2] != 1 ||
+         (rows.strides[0] | rows.strides[1]) % (kVectorBytes / size_of(rows.dtype)) != 0 ||
+         reinterpret_cast<uintptr_t>(rows.data) % kVectorBytes != 0;
+}
+
+/// The way that pays for a factor whose elements each meet `readers` of the other's.
+Lines best_lines(const Gemm& problem, Arithmetic arithmetic, int64_t readers) {
+  // The quickest tensor cores read tf32 and fp8 only along k.
+  if (arithmetic != Arithmetic::Exact) {
+    const bool pays = readers >= 128 && chip(problem.device()).architecture == "sm_90";
+    return pays ? Lines::AlongK : Lines::AsTheyAre;
+  }
+  // Without them, a thread reads several rows of one k at once.
+  constexpr int64_t kLeastWork = int64_t{1} << 30;
+  const bool pays = readers >= 512 && problem.m() * problem.n() >= kLeastWork / (problem.k() + 1);
+  return problem.a.dtype == DType::Float32 && pays ? Lines::AcrossK : Lines::AsTheyAre;
+}
+
+/// A factor, or if `copies` a copy of it whose lines start on those of the cache.
 class Aligned {
  public:
-  Aligned(const Strided& operand, bool copies, bool by_rows) : view(operand) {
+  Aligned(const Strided& factor, Lines lines) : Aligned(factor, lines, needs_copy(factor, lines)) {}
+  Aligned(const Strided& factor, Lines lines, bool copies) : view(factor) {
     if (!copies) return;
-    const bool flips = is_by_columns(operand) && !by_rows;
-    Strided from = flips ? transposed(operand) : operand;
+    const bool flips = takes_columns(factor, lines);
+    Strided from = flips ? transposed(factor) : factor;
     if (from.strides[0] == 0) from.sizes[0] = 1;
     const int64_t line = round_up(from.sizes[2], 8 * kVectorBytes / size_of(from.dtype));
     copy_ = Tensor::empty({from.sizes[0], from.sizes[1], line}, from.dtype, from.storage->device());
@@ -212,7 +234,7 @@ class Aligned {
     kCopyBlocks.launch(
         {ceil_div(from.sizes[1], block.rows), ceil_div(line, block.columns), from.sizes[0]}, from,
         view, block);
-    view.sizes = {operand.sizes[0], from.sizes[1], from.sizes[2]};
+    view.sizes = {factor.sizes[0], from.sizes[1], from.sizes[2]};
     if (flips) view = transposed(view);
   }
 
@@ -227,8 +249,10 @@ GemmTiling choose_row_tiling(const Gemm& problem, const runtime::Chip& gpu) {
   const auto vector = static_cast<int16_t>(kVectorBytes / size_of(problem.dtype()));
   const auto vectors = [&](int count) { return static_cast<int16_t>(count * vector); };
   if (is_by_columns(problem.b) || problem.n() == 1) return {1, 4, vectors(128), 4};
-  // Narrow strips fill the chip without a second launch to add up parts of k.
-  const bool wide = problem.batch() * problem.n() >= gpu.processors * vectors(8);
+  // Unless k is long, narrow strips fill the chip better than a second launch to add up its parts.
+  const int64_t parts = std::max<int64_t>(problem.k() / 2048, 1);
+  const bool wide = problem.n() > vectors(4) &&
+                    problem.batch() * problem.n() * parts >= gpu.processors * vectors(8);
   return wide ? GemmTiling{1, vectors(8), 128, 8} : GemmTiling{1, vectors(2), 512, 8};
 }
 
@@ -260,27 +284,12 @@ struct Scaled {
     return result;
   }
 
-  void run(const GemmSchedule& schedule) const {
-    const GemmTiling& tiling = schedule.tiling;
-    const int64_t splits = schedule.splits;
-    const Strided bias = narrowed(problem.bias);
-    const Aligned a(problem.a, schedule.realigned[0], false);
-    const Aligned b(problem.b, schedule.realigned[1], false);
-    const Strided left = tiling.flipped ? transposed(b.view) : a.view;
-    const Strided right = tiling.flipped ? transposed(a.view) : b.view;
-    const int64_t bytes = size_of(left.dtype);
-    const std::array<Argument, 2> last{
-        last_start(left.sizes[1], tiling.m, left.strides[2] == 1, bytes),
-        last_start(right.sizes[2], tiling.n, right.strides[1] == 1, bytes)};
-    const auto multiply = [&](const Strided& added, const Strided& out, List<Strided> scaled_by,
-                              List<Argument> scales) {
-      const SmallVector<Strided, 3> outs(std::popcount<uint16_t>(tiling.n), out);
-      kTiledProduct.launch({schedule.programs}, left, right, added, outs, scaled_by, scales,
-                           Argument(splits, u32), round_up(ceil_div(problem.k(), splits), tiling.k),
-                           List<Argument>(last.data(), last.size()), tiling);
-    };
-    if (splits == 1) return multiply(bias, problem.out, factors, problem.scales);
+  /// Takes the bias, the result, the factors of Fp8Scaling and the scales.
+  using Multiply = FunctionRef<void(const Strided&, const Strided&, List<Strided>, List<Argument>)>;
 
+  /// Has `multiply` give the result, or else the sums over each of `splits` parts of k.
+  void sum_up(int64_t splits, const Strided& bias, Multiply multiply) const {
+    if (splits == 1) return multiply(bias, problem.out, factors, problem.scales);
     const int64_t line = round_up(problem.n(), 4);
     const Tensor parts = Tensor::empty({problem.batch() * splits, problem.m(), line},
                                        compute_type(problem.a.dtype), problem.device());
@@ -288,6 +297,44 @@ struct Scaled {
     kSumSplits.launch(
         {ceil_div(problem.m(), kSumRows), ceil_div(line, kSumColumns), problem.batch()}, parts,
         bias, problem.out, factors, problem.scales, splits);
+  }
+
+  void run_row() const {
+    constexpr int64_t kFewestSteps = 8;
+    const runtime::Chip& gpu = chip(problem.device());
+    const GemmTiling tiling = choose_row_tiling(problem, gpu);
+    const int64_t strips = ceil_div(problem.n(), tiling.n);
+    const int64_t programs = problem.batch() * strips;
+    const int64_t splits = programs >= gpu.processors
+                               ? 1
+                               : std::clamp<int64_t>(problem.k() / (kFewestSteps * tiling.k), 1,
+                                                     4 * gpu.processors / programs);
+    sum_up(splits, problem.bias,
+           [&](const Strided& added, const Strided& out, List<Strided>, List<Argument> scales) {
+             kRowProduct.launch({strips, problem.batch(), splits}, problem.a, problem.b, added, out,
+                                scales, round_up(ceil_div(problem.k(), splits), tiling.k), tiling);
+           });
+  }
+
+  void run(const GemmSchedule& schedule) const {
+    const GemmTiling& tiling = schedule.tiling;
+    const int64_t splits = schedule.splits;
+    const Aligned a(problem.a, Lines::AsTheyAre, schedule.realigned[0]);
+    const Aligned b(transposed(problem.b), Lines::AsTheyAre, schedule.realigned[1]);
+    const Strided& left = tiling.flipped ? b.view : a.view;
+    const Strided& right = tiling.flipped ? a.view : b.view;
+    const auto last_of = [](const Strided& factor, int64_t block) {
+      return last_start(factor.sizes[1], block, factor.strides[2] == 1, size_of(factor.dtype));
+    };
+    const SmallVector<Argument, 2> last{last_of(left, tiling.m), last_of(right, tiling.n)};
+    sum_up(splits, narrowed(problem.bias),
+           [&](const Strided& added, const Strided& out, List<Strided> scaled_by,
+               List<Argument> scales) {
+             const SmallVector<Strided, 3> outs(std::popcount<uint16_t>(tiling.n), out);
+             kTiledProduct.launch({schedule.programs}, left, transposed(right), added, outs,
+                                  scaled_by, scales, Argument(splits, u32),
+                                  round_up(ceil_div(problem.k(), splits), tiling.k), last, tiling);
+           });
   }
 
   Gemm problem;
@@ -300,26 +347,17 @@ bool is_tf32_allowed() { return tf32_allowed.load(std::memory_order_relaxed); }
 void allow_tf32(bool allowed) { tf32_allowed = allowed; }
 
 void simt_gemm(const Gemm& problem, const Fp8Scaling* scaling) {
-  if (problem.m() == 1 && scaling == nullptr && !must_be_deterministic) {
-    const GemmTiling tiling = choose_row_tiling(problem, chip(problem.device()));
-    kRowProduct.launch({ceil_div(problem.n(), tiling.n), problem.batch()}, problem.a, problem.b,
-                       problem.bias, problem.out, problem.scales, tiling);
-    return;
-  }
-  Arithmetic arithmetic = Arithmetic::Exact;
   Scaled whole{problem};
+  if (problem.m() == 1 && scaling == nullptr && !must_be_deterministic) return whole.run_row();
+  Arithmetic arithmetic = Arithmetic::Exact;
   if (scaling != nullptr) {
     arithmetic = scaling->fast ? Arithmetic::Coarse : Arithmetic::Stepped;
     whole.factors = {scaling->rows, scaling->columns};
   } else if (problem.a.dtype == DType::Float32 && is_tf32_allowed()) {
     arithmetic = Arithmetic::Coarse;
   }
-  // The quickest tensor cores read tf32 and fp8 only along k.
-  const bool along_k =
-      arithmetic != Arithmetic::Exact && chip(problem.device()).architecture == "sm_90";
-  const Strided columns = transposed(problem.b);
-  const Aligned a(problem.a, needs_copy(problem.a, problem.n(), along_k), along_k);
-  const Aligned b(columns, needs_copy(columns, problem.m(), along_k), along_k);
+  const Aligned a(problem.a, best_lines(problem, arithmetic, problem.n()));
+  const Aligned b(transposed(problem.b), best_lines(problem, arithmetic, problem.m()));
   whole.problem.a = a.view;
   whole.problem.b = transposed(b.view);
 

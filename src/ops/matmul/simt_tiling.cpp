@@ -12,7 +12,7 @@
 namespace rushlight::ops {
 namespace {
 
-// Times are in microseconds. Those for Hopper were fitted to 8,000 timings of random products, and
+// Times are in microseconds. Those for Hopper were fitted to 14,000 timings of random products, and
 // are off by a twentieth on average. Those for Ampere are estimates.
 
 struct Candidate {
@@ -25,23 +25,23 @@ struct Candidate {
 
 /// For 16-bit floats. Other types take as many bytes along k.
 constexpr Candidate kHopper[] = {
-    {{128, 256, 64, 8, 4, true}, 0.645, 1.87},
-    {{128, 256, 64, 8, 3, true}, 0.655, 1.68, false},
-    {{128, 224, 64, 8, 4, true}, 0.555, 1.93, false},
-    {{128, 208, 64, 8, 4, true}, 0.524, 1.54, false},
-    {{128, 192, 64, 8, 4, true}, 0.485, 1.26},
-    {{128, 160, 64, 8, 5, true}, 0.4, 1.07, false},
-    {{128, 144, 64, 8, 6, true}, 0.362, 1.03, false},
-    {{128, 128, 64, 8, 5, true}, 0.323, 0.71},
-    {{128, 112, 64, 8, 6, true}, 0.282, 1.02, false},
-    {{128, 96, 64, 8, 7, true}, 0.243, 0.74, false},
-    {{128, 80, 64, 8, 8, true}, 0.213, 0.8, false},
-    {{128, 64, 64, 8, 8, true}, 0.165, 0.54, false},
-    {{64, 192, 64, 4, 6, true}, 0.224, 0.68, false},
-    {{64, 128, 64, 4, 8, true}, 0.158, 0.45},
-    {{64, 96, 64, 4, 8, true}, 0.122, 0.4, false},
-    {{64, 64, 128, 4, 6, true}, 0.161, 0.25},
-    {{64, 32, 128, 4, 4}, 0.12, 0.12, false},
+    {{128, 256, 64, 8, 4, true}, 0.59, 2.33},
+    {{128, 256, 64, 8, 3, true}, 0.601, 2.25, false},
+    {{128, 224, 64, 8, 4, true}, 0.522, 2.09, false},
+    {{128, 208, 64, 8, 4, true}, 0.488, 2.03, false},
+    {{128, 192, 64, 8, 4, true}, 0.45, 1.7},
+    {{128, 160, 64, 8, 5, true}, 0.368, 1.52, false},
+    {{128, 144, 64, 8, 6, true}, 0.335, 1.45, false},
+    {{128, 128, 64, 8, 5, true}, 0.298, 1.13},
+    {{128, 112, 64, 8, 6, true}, 0.262, 1.17, false},
+    {{128, 96, 64, 8, 7, true}, 0.228, 0.92, false},
+    {{128, 80, 64, 8, 8, true}, 0.2, 0.87, false},
+    {{128, 64, 64, 8, 8, true}, 0.155, 0.6, false},
+    {{64, 192, 64, 4, 6, true}, 0.215, 0.84, false},
+    {{64, 128, 64, 4, 8, true}, 0.148, 0.54},
+    {{64, 96, 64, 4, 8, true}, 0.112, 0.41, false},
+    {{64, 64, 128, 4, 6, true}, 0.149, 0.32},
+    {{64, 32, 128, 4, 4}, 0.2, 0.12, false},
     {{16, 64, 128, 4, 5}, 0.15, 0.05, false},
     {{16, 32, 256, 4, 4}, 0.27, 0.03},
 };
@@ -58,26 +58,26 @@ constexpr Candidate kScalar[] = {
     {{16, 32, 64, 4, 4}, 0.54, 0.05},
 };
 
-constexpr double kLaunch = 2.8;
+constexpr double kLaunch = 2.3;
 constexpr double kPairing = 0.45;
 constexpr double kUnusual = 0.5;
 /// A further launch, whose start overlaps the kernel ahead.
-constexpr double kSum = 2.5;
-constexpr double kCopy = 1;
+constexpr double kSum = 2.2;
+constexpr double kCopy = 0.9;
 constexpr double kSecondProduct = 1.5;
 constexpr int64_t kLineBytes = 128;
 /// For a multiprocessor to take in a line.
-constexpr double kLineTime = 1.02e-3;
+constexpr double kLineTime = 0.98e-3;
 /// Each step, for a part of a block that needs an instruction of its own.
-constexpr double kNarrowPart = 0.05;
+constexpr double kNarrowPart = 0.04;
 /// The share of a pair's common lines that each of them seems to read.
-constexpr double kPairedShare = 0.35;
+constexpr double kPairedShare = 0.45;
 // Bytes in a microsecond, for each multiprocessor.
-constexpr double kCacheRate = 256e3;
-constexpr double kOutsideRate = 14e3;
-constexpr double kMemoryRate = 26e3;
-constexpr double kPartsRate = 18e3;
-constexpr double kCopyRate = 11e3;
+constexpr double kCacheRate = 163e3;
+constexpr double kOutsideRate = 16.5e3;
+constexpr double kMemoryRate = 28e3;
+constexpr double kPartsRate = 17e3;
+constexpr double kCopyRate = 13e3;
 constexpr int64_t kMostSplits = 32;
 
 /// Lines that do not start on 128 bytes straddle those of the cache, and perhaps its sectors.
@@ -89,8 +89,11 @@ struct Factor {
   Start start = Start::OnLine;
 
   /// How much dearer than the best its lines are, for a multiprocessor and for the cache.
-  double near_waste() const { return std::array{1.0, 1.18, 1.24}[static_cast<size_t>(start)]; }
-  double far_waste() const { return std::array{1.0, 2.3, 4.9}[static_cast<size_t>(start)]; }
+  double near_waste() const { return std::array{1.0, 1.09, 1.17}[static_cast<size_t>(start)]; }
+  double far_waste() const {
+    // All the blocks ask for the lines of a thin factor at once.
+    return 1 + std::array{0.0, 0.63, 1.9}[static_cast<size_t>(start)] * (size <= 256 ? 1.9 : 1);
+  }
 
   friend bool operator==(const Factor&, const Factor&) = default;
 };
@@ -167,12 +170,12 @@ Answer estimate(const Question& q, const Candidate& candidate, int64_t splits) {
   for (const double part :
        {steps * (candidate.step + kNarrowPart * narrow * tiling.m / 128),
         steps * kLineTime * real(tiling.k * q.bytes) / kLineBytes *
-            (tiling.m * left.near_waste() + tiling.n * right.near_waste()),
+            (tiling.m * left.near_waste() + (tiling.n + 18 * narrow) * right.near_waste()),
         (left_reads * real(left.size) * left.far_waste() +
          right_reads * real(right.size) * right.far_waste()) /
             kCacheRate,
         q.gpu->architecture == "sm_90" ? empty / kOutsideRate : 0,
-        line * real(left.size + right.size) * (cached ? 0.7 : 1) / kMemoryRate}) {
+        line * real(left.size + right.size) * (cached ? 0.85 : 1) / kMemoryRate}) {
     powers += part * part * part * part;
   }
   double time = kLaunch + std::sqrt(std::sqrt(powers)) + rounds * candidate.finish;
@@ -243,7 +246,7 @@ Answer best_realigned(const Question& q, List<Candidate> candidates, Answer best
       cost += is_needless ? best.time : kCopy + bytes / real(q.gpu->processors) / kCopyRate;
     }
     // The host needs longer for a launch than a small product takes.
-    if (cost + 3 * kLaunch > best.time) continue;
+    if (cost + 4 * kLaunch > best.time) continue;
     Answer both = best_whole(after, candidates);
     both.time += cost;
     both.schedule.realigned = copied;
