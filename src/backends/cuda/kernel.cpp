@@ -28,7 +28,8 @@ struct Header {
   int64_t shared_bytes;
   int64_t threads;
   size_t maps;
-  int64_t blocks_together;
+  int32_t blocks_together;
+  int32_t saturates;
 
   size_t code_offset() const {
     return round_up(static_cast<int64_t>(sizeof(Header) + maps * sizeof(simt::TensorMap)), 16);
@@ -75,7 +76,7 @@ std::string compile(const Driver& calls, const ir::Function& function, const sim
   const std::string ptx = to_ptx(program, target.architecture);
   if (debugging(Debug::Code)) debug_print(ptx);
   const Header header{program.shared_bytes, program.all_threads(), program.tensor_maps.size(),
-                      program.paired ? 2 : 1};
+                      program.paired ? 2 : 1, program.saturates ? 1 : 0};
   std::string entry(reinterpret_cast<const char*>(&header), sizeof(header));
   for (const simt::TensorMap& map : program.tensor_maps)
     entry.append(reinterpret_cast<const char*>(&map), sizeof(map));
@@ -95,7 +96,8 @@ class Kernel final : public runtime::Executable {
     constexpr int kStartEarly = 6;
     paired_ = header.blocks_together == 2;
     if (paired_) attributes_.push_back({kClusterShape, {2, 1, 1}});
-    if (early) attributes_.push_back({kStartEarly, {1}});
+    // Blocks that start early crowd onto the multiprocessors that the kernel ahead left idle.
+    if (early && header.saturates == 0) attributes_.push_back({kStartEarly, {1}});
     for (size_t i = 0; i < header.maps; ++i) {
       std::memcpy(&maps_.emplace_back(), &entry[sizeof(header) + i * sizeof(simt::TensorMap)],
                   sizeof(simt::TensorMap));

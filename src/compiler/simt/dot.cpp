@@ -15,7 +15,7 @@ constexpr int64_t kStepBytes = 32;
 
 /// Must come between writing an operand and the barrier before its dot.
 void publish_operands(Lowering& lowering) {
-  if (lowering.plan.uses_groups())
+  if (lowering.plan.uses(DotPlan::Unit::Group))
     lowering.emit.append(Op::Fence, {}, {}, {static_cast<int64_t>(FenceKind::Async)});
 }
 

@@ -38,6 +38,7 @@ Program Lowering::run() {
   feed.lower_kernel();
   Program program = emit.finish();
   feed.describe(program);
+  program.saturates = plan.uses(DotPlan::Unit::Thread);
   program.assembly = std::move(assembly_);
   program.assertions = std::move(assertions);
   synchronize(program, move.buffers());

@@ -221,9 +221,9 @@ void Plan::place_operands(const ir::Instruction& dot) {
   }
 }
 
-bool Plan::uses_groups() const {
+bool Plan::uses(DotPlan::Unit unit) const {
   return std::any_of(dots_.begin(), dots_.end(),
-                     [](const auto& dot) { return dot.second.unit == DotPlan::Unit::Group; });
+                     [&](const auto& dot) { return dot.second.unit == unit; });
 }
 
 Contiguity Plan::contiguity(const ir::Instruction& access) const {

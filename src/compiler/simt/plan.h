@@ -41,7 +41,7 @@ class Plan {
   const ValuePlan& operator[](Value value) const { return values_[value.id]; }
   const Facts& facts(Value value) const { return facts_[value.id]; }
   const DotPlan& dot(const ir::Instruction& dot) const { return dots_.at(&dot); }
-  bool uses_groups() const;
+  bool uses(DotPlan::Unit unit) const;
 
   Contiguity contiguity(const ir::Instruction& access) const;
   /// The layout in which a load, store or atomic accesses memory.

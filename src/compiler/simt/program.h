@@ -144,6 +144,9 @@ struct Program {
   int32_t resident = 0;
   /// Whether blocks run in pairs along x, whose size must be even. See pairing.h.
   bool paired = false;
+  /// Whether one block keeps a multiprocessor's arithmetic busy, so that two there take twice as
+  /// long.
+  bool saturates = false;
   int64_t shared_bytes = 0;
   std::vector<TensorMap> tensor_maps;
   Region body;  ///< Its arguments are the parameters. A pointer is an i64.

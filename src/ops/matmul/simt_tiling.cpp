@@ -12,8 +12,8 @@
 namespace rushlight::ops {
 namespace {
 
-// Times are in microseconds. Those for Hopper were fitted to 14,000 timings of random products, and
-// are off by a twentieth on average. Those for Ampere are estimates.
+// Times are in microseconds. Those for Hopper, and without tensor cores, were fitted to 19,000
+// timings of random products on an H200. Those for Ampere are estimates.
 
 struct Candidate {
   GemmTiling tiling;
@@ -21,26 +21,29 @@ struct Candidate {
   double finish;  ///< To store a block.
   /// Each tiling is a kernel to compile, so the others must be clearly better.
   bool usual = true;
+  /// The share that a step takes longer for each factor whose lines run along k.
+  double crossing = 0;
 };
 
 /// For 16-bit floats. Other types take as many bytes along k.
 constexpr Candidate kHopper[] = {
-    {{128, 256, 64, 8, 4, true}, 0.59, 2.33},
-    {{128, 256, 64, 8, 3, true}, 0.601, 2.25, false},
-    {{128, 224, 64, 8, 4, true}, 0.522, 2.09, false},
-    {{128, 208, 64, 8, 4, true}, 0.488, 2.03, false},
-    {{128, 192, 64, 8, 4, true}, 0.45, 1.7},
-    {{128, 160, 64, 8, 5, true}, 0.368, 1.52, false},
-    {{128, 144, 64, 8, 6, true}, 0.335, 1.45, false},
-    {{128, 128, 64, 8, 5, true}, 0.298, 1.13},
-    {{128, 112, 64, 8, 6, true}, 0.262, 1.17, false},
-    {{128, 96, 64, 8, 7, true}, 0.228, 0.92, false},
-    {{128, 80, 64, 8, 8, true}, 0.2, 0.87, false},
-    {{128, 64, 64, 8, 8, true}, 0.155, 0.6, false},
-    {{64, 192, 64, 4, 6, true}, 0.215, 0.84, false},
-    {{64, 128, 64, 4, 8, true}, 0.148, 0.54},
-    {{64, 96, 64, 4, 8, true}, 0.112, 0.41, false},
-    {{64, 64, 128, 4, 6, true}, 0.149, 0.32},
+    {{128, 256, 64, 8, 4, true}, 0.595, 2.3},
+    {{128, 256, 64, 8, 3, true}, 0.602, 2.24, false},
+    {{128, 224, 64, 8, 4, true}, 0.52, 2.09, false},
+    {{128, 208, 64, 8, 4, true}, 0.488, 2.02, false},
+    {{128, 192, 64, 8, 4, true}, 0.448, 1.7},
+    {{128, 160, 64, 8, 5, true}, 0.366, 1.52, false},
+    {{128, 144, 64, 8, 6, true}, 0.338, 1.45, false},
+    {{128, 128, 64, 8, 5, true}, 0.297, 1.12},
+    {{128, 112, 64, 8, 6, true}, 0.261, 1.16, false},
+    {{128, 96, 64, 8, 7, true}, 0.23, 0.9, false},
+    {{128, 80, 64, 8, 8, true}, 0.203, 0.85, false},
+    {{128, 64, 64, 8, 8, true}, 0.155, 0.63, false},
+    {{128, 128, 32, 4, 4, true}, 0.19, 0.8, false},
+    {{64, 192, 64, 4, 6, true}, 0.21, 0.81, false},
+    {{64, 128, 64, 4, 8, true}, 0.15, 0.53},
+    {{64, 96, 64, 4, 8, true}, 0.115, 0.43, false},
+    {{64, 64, 128, 4, 6, true}, 0.15, 0.33},
     {{64, 32, 128, 4, 4}, 0.2, 0.12, false},
     {{16, 64, 128, 4, 5}, 0.15, 0.05, false},
     {{16, 32, 256, 4, 4}, 0.27, 0.03},
@@ -52,31 +55,33 @@ constexpr Candidate kAmpere[] = {
 };
 /// Without tensor cores.
 constexpr Candidate kScalar[] = {
-    {{128, 64, 16, 4, 3}, 0.76, 0.5},
-    {{64, 64, 32, 4, 3}, 0.82, 0.3},
-    {{32, 32, 32, 4, 4}, 0.34, 0.1},
-    {{16, 32, 64, 4, 4}, 0.54, 0.05},
+    {{128, 128, 32, 8, 3}, 2.76, 1.4, false, 0.03},
+    {{128, 64, 16, 4, 3}, 0.668, 0.15, true, 0.16},
+    {{64, 64, 32, 4, 3}, 0.736, 0.25, true, 0.02},
+    {{32, 64, 32, 4, 4}, 0.448, 0.05, false},
+    {{32, 32, 32, 4, 4}, 0.352, 0.03},
+    {{16, 32, 64, 4, 4}, 0.39, 0.05},
 };
 
-constexpr double kLaunch = 2.3;
-constexpr double kPairing = 0.45;
-constexpr double kUnusual = 0.5;
+constexpr double kLaunch = 2;
+constexpr double kPairing = 0.5;
+constexpr double kUnusual = 0.3;
 /// A further launch, whose start overlaps the kernel ahead.
-constexpr double kSum = 2.2;
+constexpr double kSum = 1.8;
 constexpr double kCopy = 0.9;
 constexpr double kSecondProduct = 1.5;
 constexpr int64_t kLineBytes = 128;
 /// For a multiprocessor to take in a line.
-constexpr double kLineTime = 0.98e-3;
+constexpr double kLineTime = 1.01e-3;
 /// Each step, for a part of a block that needs an instruction of its own.
-constexpr double kNarrowPart = 0.04;
+constexpr double kNarrowPart = 0.038;
 /// The share of a pair's common lines that each of them seems to read.
-constexpr double kPairedShare = 0.45;
+constexpr double kPairedShare = 0.31;
 // Bytes in a microsecond, for each multiprocessor.
-constexpr double kCacheRate = 163e3;
-constexpr double kOutsideRate = 16.5e3;
-constexpr double kMemoryRate = 28e3;
-constexpr double kPartsRate = 17e3;
+constexpr double kCacheRate = 185e3;
+constexpr double kOutsideRate = 15.5e3;
+constexpr double kMemoryRate = 29e3;
+constexpr double kPartsRate = 16e3;
 constexpr double kCopyRate = 13e3;
 constexpr int64_t kMostSplits = 32;
 
@@ -89,10 +94,10 @@ struct Factor {
   Start start = Start::OnLine;
 
   /// How much dearer than the best its lines are, for a multiprocessor and for the cache.
-  double near_waste() const { return std::array{1.0, 1.09, 1.17}[static_cast<size_t>(start)]; }
+  double near_waste() const { return std::array{1.0, 1.08, 1.22}[static_cast<size_t>(start)]; }
   double far_waste() const {
     // All the blocks ask for the lines of a thin factor at once.
-    return 1 + std::array{0.0, 0.63, 1.9}[static_cast<size_t>(start)] * (size <= 256 ? 1.9 : 1);
+    return 1 + std::array{0.0, 0.73, 2.3}[static_cast<size_t>(start)] * (size <= 256 ? 2.2 : 1);
   }
 
   friend bool operator==(const Factor&, const Factor&) = default;
@@ -123,6 +128,10 @@ struct Answer {
 
 double real(int64_t count) { return static_cast<double>(count); }
 
+bool has_tensor_cores(const Question& q) {
+  return q.bytes <= 2 || q.arithmetic != Arithmetic::Exact;
+}
+
 Factor factor_of(const Strided& operand, size_t depth) {
   const int64_t line = std::max(operand.strides[1], operand.strides[2]) * size_of(operand.dtype);
   const Start start = line % 32 == 0 ? Start::OnSector : Start::Elsewhere;
@@ -143,7 +152,31 @@ std::pair<int64_t, int64_t> blocks_of(const Question& q, const GemmTiling& tilin
           ceil_div(q.right(tiling).size, tiling.n)};
 }
 
-/// The tensor cores, the loads of a multiprocessor, the cache and the memory work at once, and the
+/// How many blocks of a persistent kernel fit in a multiprocessor.
+int64_t resident(const Question& q, const GemmTiling& tiling) {
+  const int64_t ring = q.bytes * tiling.stages * (tiling.m + tiling.n) * tiling.k;
+  return 3 * ring < q.gpu->near_bytes ? 2 : 1;
+}
+
+double memory_time(const Question& q, const GemmTiling& tiling, int64_t items) {
+  const auto [down, across] = blocks_of(q, tiling);
+  // Blocks that ask for a line at about the same time do not all wait for one fetch.
+  const auto fetches = [](int64_t readers) {
+    return 0.8 + 0.2 * real(std::min<int64_t>(readers, 3));
+  };
+  const double left = real(q.left(tiling).size);
+  const double right = real(q.right(tiling).size);
+  const double line = real(q.batch * q.k * q.bytes);
+  const double processors = real(q.gpu->processors);
+  const bool cached = line * (left + right) < 0.6 * real(q.gpu->far_bytes);
+  // Two multiprocessors share a way to the cache, so it is best if all the ways have equal work.
+  const bool uneven = 2 * items > q.gpu->processors && items < q.gpu->processors;
+  return line * (left * fetches(across) + right * fetches(tiling.paired ? down / 2 : down)) *
+         (cached ? 0.89 : 1) * (uneven ? 0.85 + 0.15 * processors / real(items) : 1) / processors /
+         kMemoryRate;
+}
+
+/// The arithmetic, the loads of a multiprocessor, the cache and the memory work at once, and the
 /// slowest sets most of the time.
 Answer estimate(const Question& q, const Candidate& candidate, int64_t splits) {
   const GemmTiling& tiling = candidate.tiling;
@@ -162,20 +195,21 @@ Answer estimate(const Question& q, const Candidate& candidate, int64_t splits) {
   if (narrow > 0 && across > 1) right.start = std::max(right.start, Start::OnSector);
   const double left_reads = line * real(across);
   const double right_reads = line * real(down) * (tiling.paired ? kPairedShare : 1);
-  const bool cached =
-      real(q.batch * q.k * q.bytes) * real(left.size + right.size) < 0.6 * real(q.gpu->far_bytes);
   const double empty = left_reads * outside(left, tiling.m, q.bytes) +
                        right_reads * outside(right, tiling.n, q.bytes);
+  // Without tensor cores, a block that is alone leaves gaps.
+  const double gaps = has_tensor_cores(q) ? 0 : 0.12 / (rounds * rounds);
+  const double step =
+      candidate.step * (1 + gaps + candidate.crossing * (left.along_k + right.along_k));
   double powers = 0;
   for (const double part :
-       {steps * (candidate.step + kNarrowPart * narrow * tiling.m / 128),
+       {steps * (step + kNarrowPart * narrow * tiling.m / 128),
         steps * kLineTime * real(tiling.k * q.bytes) / kLineBytes *
-            (tiling.m * left.near_waste() + (tiling.n + 18 * narrow) * right.near_waste()),
+            (tiling.m * left.near_waste() + (tiling.n + 23 * narrow) * right.near_waste()),
         (left_reads * real(left.size) * left.far_waste() +
          right_reads * real(right.size) * right.far_waste()) /
             kCacheRate,
-        q.gpu->architecture == "sm_90" ? empty / kOutsideRate : 0,
-        line * real(left.size + right.size) * (cached ? 0.85 : 1) / kMemoryRate}) {
+        q.gpu->architecture == "sm_90" ? empty / kOutsideRate : 0, memory_time(q, tiling, items)}) {
     powers += part * part * part * part;
   }
   double time = kLaunch + std::sqrt(std::sqrt(powers)) + rounds * candidate.finish;
@@ -183,7 +217,7 @@ Answer estimate(const Question& q, const Candidate& candidate, int64_t splits) {
   if (!candidate.usual || tiling.paired || tiling.flipped) time += kUnusual;
   if (splits > 1)
     time += kSum + 4 * real(splits * left.size) * real(right.size) * share / kPartsRate;
-  const int64_t most = q.gpu->processors - (tiling.paired ? q.gpu->processors % 2 : 0);
+  const int64_t most = resident(q, tiling) * q.gpu->processors & (tiling.paired ? -2 : -1);
   return {{tiling, splits, tiling.persistent ? std::min(items, most) : items, q.factors[0].size,
            q.factors[1].size},
           time};
@@ -191,7 +225,7 @@ Answer estimate(const Question& q, const Candidate& candidate, int64_t splits) {
 
 /// Every way to use each tiling that suits.
 std::vector<Candidate> candidates_for(const Question& q) {
-  const bool tensor_cores = q.bytes <= 2 || q.arithmetic != Arithmetic::Exact;
+  const bool tensor_cores = has_tensor_cores(q);
   List<Candidate> table(kScalar, std::size(kScalar));
   if (tensor_cores) {
     table = q.gpu->architecture == "sm_90" ? List<Candidate>(kHopper, std::size(kHopper))
@@ -204,16 +238,19 @@ std::vector<Candidate> candidates_for(const Question& q) {
     if (tensor_cores) tiling.k = static_cast<int16_t>(2 * int64_t{tiling.k} / q.bytes);
     // These would need too many registers, or too much shared memory.
     if ((q.bytes == 8 && tiling.m > 64) ||
-        (q.arithmetic == Arithmetic::Stepped && tiling.n > (tiling.warps == 8 ? 192 : 128)) ||
+        (q.arithmetic == Arithmetic::Stepped &&
+         tiling.m * tiling.n > (tiling.warps == 8 ? 128 * 192 : 64 * 128)) ||
         q.bytes * tiling.stages * (tiling.m + tiling.n) * tiling.k > q.gpu->near_bytes) {
       continue;
     }
+    // Two blocks fit only with narrow results.
+    if (tiling.persistent && resident(q, tiling) > 1 && q.bytes != 2) continue;
     // Sums that are added after each step keep the parts of a block from being one instruction.
     if (q.arithmetic == Arithmetic::Stepped && std::popcount<uint16_t>(tiling.n) > 2) continue;
     for (int way = 0; way < (tiling.persistent ? 4 : 1); ++way) {
       tiling.paired = (way & 1) != 0;
       tiling.flipped = (way & 2) != 0;
-      all.push_back(candidate);
+      if (!tiling.paired || resident(q, tiling) == 1) all.push_back(candidate);
     }
   }
   return all;
@@ -223,9 +260,14 @@ Answer best_whole(const Question& q, List<Candidate> candidates) {
   Answer best;
   for (const Candidate& candidate : candidates) {
     const auto [down, across] = blocks_of(q, candidate.tiling);
-    const int64_t filling = std::min({q.gpu->processors / (q.batch * down * across), kMostSplits,
-                                      q.k / (int64_t{4} * candidate.tiling.k)});
-    for (const int64_t splits : {int64_t{1}, std::max<int64_t>(q.may_split ? filling : 1, 1)}) {
+    const int64_t most =
+        q.may_split ? std::min(kMostSplits, q.k / (int64_t{4} * candidate.tiling.k)) : 1;
+    int64_t tried = 0;
+    // Tensor cores are so quick that a second round of parts would not repay their sum.
+    for (int64_t rounds = 0; rounds <= (has_tensor_cores(q) ? 1 : 4); ++rounds) {
+      const int64_t filling = rounds * q.gpu->processors / (q.batch * down * across);
+      const int64_t splits = std::max<int64_t>(std::min(filling, most), 1);
+      if (std::exchange(tried, splits) == splits) continue;
       const Answer answer = estimate(q, candidate, splits);
       if (answer.time < best.time) best = answer;
     }
@@ -246,7 +288,7 @@ Answer best_realigned(const Question& q, List<Candidate> candidates, Answer best
       cost += is_needless ? best.time : kCopy + bytes / real(q.gpu->processors) / kCopyRate;
     }
     // The host needs longer for a launch than a small product takes.
-    if (cost + 4 * kLaunch > best.time) continue;
+    if (cost + 5 * kLaunch > best.time) continue;
     Answer both = best_whole(after, candidates);
     both.time += cost;
     both.schedule.realigned = copied;
