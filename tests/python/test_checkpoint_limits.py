@@ -6,6 +6,7 @@ import pickle
 import struct
 import zipfile
 
+import numpy as np
 import pytest
 
 import rushlight as torch
@@ -60,6 +61,29 @@ def test_a_record_cannot_claim_more_than_the_file_has(compression):
     struct.pack_into("<I", content, content.index(b"PK\x01\x02") + 24, 0xF0000000)
     with pytest.raises(RuntimeError, match="claims 4026531840 bytes"):
         torch.load(io.BytesIO(content))
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+def test_a_record_that_names_the_wrong_compression_is_damaged(method):
+    content = bytearray(archive_of(b"\x05\x00\xff" * 9, zipfile.ZIP_STORED))
+    struct.pack_into("<H", content, content.index(b"PK\x01\x02") + 10, method)
+    with pytest.raises(RuntimeError, match="damaged"):
+        torch.load(io.BytesIO(content))
+
+
+@pytest.mark.parametrize("first", [0, 2])
+def test_an_array_cannot_claim_more_than_its_bytes(first):
+    pickled = pickle.dumps(np.zeros((first, 77)), protocol=2)[2:-1]
+    with pytest.raises(pickle.UnpicklingError, match="an array of shape"):
+        torch.load(io.BytesIO(archive_of(pickled.replace(b"K\x4d", b"\x8a\x08" + b"\x7f" * 8, 1))))
+
+
+def test_arrays_keep_their_units_and_metadata():
+    kinds = ["M8[ms]", "m8[3D]", ">i2", "U3", np.dtype("f4", metadata={"a": 1})]
+    arrays = [np.zeros((2, 3), kind) for kind in kinds]
+    for loaded, array in zip(round_trip(arrays), pickle.loads(pickle.dumps(arrays)), strict=True):
+        assert (loaded.dtype, loaded.dtype.metadata) == (array.dtype, array.dtype.metadata)
+        assert (loaded == array).all()
 
 
 def test_a_legacy_storage_cannot_claim_more_than_the_file_has():

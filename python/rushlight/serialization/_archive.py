@@ -39,7 +39,11 @@ def fill(memory: memoryview, file: Any) -> int:
 def _reporting_damage(where: str) -> Iterator[None]:
     try:
         yield
-    except _SYMPTOMS as error:
+    except Exception as error:
+        # bz2 raises an OSError without a number, and lzma may be missing from Python.
+        is_bz2 = type(error) is OSError and error.errno is None
+        if not (isinstance(error, _SYMPTOMS) or is_bz2 or type(error).__name__ == "LZMAError"):
+            raise
         raise RuntimeError(f"the checkpoint is truncated or damaged {where}: {error}") from error
 
 

@@ -6,6 +6,8 @@ make only numbers, text and times.
 
 from __future__ import annotations
 
+import math
+import operator
 import pickle
 import sys
 from typing import Any, NoReturn
@@ -72,12 +74,35 @@ STAND_INS = {"numpy.dtype": _dtype, "numpy.ndarray": _ndarray} | {
 }
 
 
-def checked_state(target: Any, state: Any) -> Any:
-    """What `target` may be given as its state: for a dtype, a byte order and a unit of time."""
-    numpy = sys.modules.get("numpy")
-    if numpy is None or not isinstance(target, numpy.dtype):
-        return state
-    layout = target.__reduce__()[2][2:8]
-    if state[2:5] != layout[:3]:
+def _dtype_state(target: Any, state: Any) -> Any:
+    """A file chooses only the byte order, the unit of a time and the metadata."""
+    own = target.__reduce__()[2]
+    if state[2:5] != own[2:5]:
         _refuse("a NumPy dtype with fields")
-    return (*state[:2], *layout, *state[8:])
+    if target.kind in "mM":
+        metadata, unit = state[8]
+        extra: tuple[Any, ...] = ((None if metadata is None else dict(metadata), tuple(unit)),)
+    else:
+        extra = tuple(dict(metadata) for metadata in state[8:9] if metadata is not None)
+    return (4 if extra else 3, state[1], *own[2:8], *extra)
+
+
+def _array_state(state: Any) -> Any:
+    """NumPy allocates for the shape before it looks at the data."""
+    *_, shape, kind, _, data = state
+    # NumPy refuses more than 64 dimensions, but overflows on large sizes even if one is 0.
+    sizes = [operator.index(size) for size in shape[:64]]
+    room = math.prod(size or 1 for size in sizes) * max(_plain(kind).itemsize, 1)
+    if not 0 < room <= sys.maxsize or math.prod(sizes) * kind.itemsize != len(data):
+        raise ValueError(f"an array of shape {sizes} has {len(data)} bytes")
+    return state
+
+
+def checked_state(target: Any, state: Any) -> Any:
+    """What `target` may be given as its state."""
+    numpy = sys.modules.get("numpy")
+    if numpy is not None and isinstance(target, numpy.dtype):
+        return _dtype_state(target, state)
+    if numpy is not None and type(target) is numpy.ndarray:
+        return _array_state(state)
+    return state
