@@ -404,7 +404,9 @@ class Verifier {
 
   void inline_assembly() const {
     require(!op_->results.empty(), "needs a result");
-    require(op_->attributes[0] > 0, "must take at least one element at a time");
+    constexpr int64_t kMostPacked = 1024;
+    require(op_->attributes[0] > 0 && op_->attributes[0] <= kMostPacked,
+            "must take from 1 to {} elements at a time, not {}", kMostPacked, op_->attributes[0]);
     require(op_->text.find('\n') != std::string::npos, "needs a line of constraints");
     for (const Values* values : {&op_->operands, &op_->results}) {
       for (const Value value : *values) {

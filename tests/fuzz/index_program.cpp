@@ -66,8 +66,9 @@ class Generator {
       case 1: return {x.tile + y.tile, x.bound + y.bound};
       case 2: return {random_.one_in(2) ? x.tile - y.tile : y.tile - x.tile, x.bound + y.bound};
       case 3: return {x.tile * y.tile, x.bound * y.bound};
-      case 4:
-      case 5: return {elementwise(random_.pick({Div, Rem}), {x.tile, y.tile}), x.bound};
+      case 4: return {elementwise(Div, {x.tile, y.tile}), x.bound};
+      // A GPU may assume that the modulus of an address is not 0.
+      case 5: return {elementwise(Rem, {x.tile, where(y.tile == 0, 1024, y.tile)}), x.bound};
       case 6: return {elementwise(random_.pick({Shl, Shr}), {x.tile, places}), x.bound << places};
       case 7: return {elementwise(random_.pick({And, Or, Xor}), {x.tile, y.tile}), 2 * larger + 1};
       case 8: return {elementwise(random_.pick({Min, Max}), {x.tile, y.tile}), larger};

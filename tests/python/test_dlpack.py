@@ -110,6 +110,8 @@ def test_packed_floats_move_but_do_not_compute():
         pack(torch.ones(4), torch.float6_e2m3fn_packed)[:2].__dlpack__()
     padded = handmade(np.uint8([2, 15]), [2], code=17, bits=4, flags=4)[0]
     assert unpack(torch.from_dlpack(padded)).tolist() == [1, -6]
+    padded = handmade(np.uint8([2, 15]), [1] * 63 + [2], code=17, bits=4, flags=4)[0]
+    assert unpack(torch.from_dlpack(padded)).flatten().tolist() == [1, -6]
 
 
 @pytest.mark.parametrize(

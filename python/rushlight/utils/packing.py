@@ -48,9 +48,10 @@ def _regroup(units: Tensor, old_bits: int, new_bits: int) -> Tensor:
         torch.arange(0, group, bits, dtype=torch.int32, device=units.device)
         for bits in (old_bits, new_bits)
     )
-    grouped = units.int().unflatten(-1, (units.shape[-1] // len(old), len(old))) & 2**old_bits - 1
+    shape = (*units.shape[:-1], units.shape[-1] * old_bits // new_bits)
+    grouped = units.int().reshape(units.numel() // len(old), len(old)) & 2**old_bits - 1
     words = (grouped << old).sum(-1, keepdim=True, dtype=torch.int32)
-    regrouped: Tensor = (words >> new & 2**new_bits - 1).flatten(-2)
+    regrouped: Tensor = (words >> new & 2**new_bits - 1).view(shape)
     return regrouped
 
 

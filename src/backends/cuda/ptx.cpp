@@ -88,7 +88,7 @@ class Translator {
     return writer_.text();
   }
 
-  bool calls_libdevice() const { return calls_libdevice_; }
+  int64_t libdevice_calls() const { return libdevice_calls_; }
 
  private:
   Values lookup(List<ir::Value> values) const {
@@ -292,7 +292,7 @@ class Translator {
   }
 
   Value libdevice(std::string_view function, DType dtype, const Values& operands) {
-    calls_libdevice_ = true;
+    ++libdevice_calls_;
     return writer_.call(operands[0].type,
                         format("__nv_{}{}", function, dtype == DType::Float32 ? "f" : ""),
                         operands);
@@ -347,7 +347,7 @@ class Translator {
   llvm::Writer writer_;
   Values values_;
   std::vector<const simt::Instruction*> definitions_;  ///< Of the results of Scalar instructions.
-  bool calls_libdevice_ = false;
+  int64_t libdevice_calls_ = 0;
   int64_t since_dot_ = 0;  ///< Scalar instructions since a dot was started or waited for.
 };
 
@@ -366,8 +366,10 @@ std::string to_ptx(const simt::Program& program, int32_t architecture) {
   // The driver compiles sm_80 code for any later chip; sm_90a code runs on that chip alone.
   llvm::Target target{"nvptx64-nvidia-cuda", architecture == 90 ? "sm_90a" : "sm_80", "+ptx80",
                       "instsimplify,simplifycfg,dce"};
-  if (translator.calls_libdevice()) {
-    target.passes = "nvvm-reflect,inline,sroa," + target.passes;
+  if (translator.libdevice_calls() > 0) {
+    // Inlining thousands of calls takes quadratic time.
+    const bool inlines = translator.libdevice_calls() <= 512;
+    target.passes = format("nvvm-reflect,{}sroa,{}", inlines ? "inline," : "", target.passes);
     target.bitcode_path = llvm::library_folder() + "libdevice.10.bc";
   }
   return llvm::compile(text, target, llvm::Output::Assembly);

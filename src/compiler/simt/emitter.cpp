@@ -56,6 +56,14 @@ Program Emitter::finish() {
 }
 
 Value Emitter::new_value(DType dtype, size_t depth) {
+  // LLVM and the driver take more than linear time.
+  constexpr size_t kMostValues = 1 << 16;
+  if (program_.types.size() == kMostValues) {
+    fail<ValueError>(
+        "kernel '{}' is too large for a GPU: each thread would compute more than {} values. Use "
+        "smaller tiles, or more warps",
+        program_.name, kMostValues);
+  }
   program_.types.push_back(dtype);
   known_.push_back({depth});
   return {static_cast<int32_t>(known_.size() - 1)};

@@ -91,6 +91,16 @@ def test_tile_size():
         total[(1,)](out, 2**20)
 
 
+def test_values_in_a_thread_of_a_gpu():
+    @triton.jit
+    def double(x):
+        at = x + tl.arange(0, 2**20)
+        tl.store(at, 2 * tl.load(at))
+
+    with pytest.raises(ValueError, match="more than 65536 values"):
+        double[(1,)](torch.empty(2**20, device="cuda"), num_warps=1)
+
+
 def test_grid():
     for grid in [(2**31,), (1, 2**31), (2**31 - 1,) * 3, (1, 1, 1, 1)]:
         with pytest.raises(ValueError, match="grid"):
