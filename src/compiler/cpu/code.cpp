@@ -7,6 +7,25 @@ namespace rushlight::compiler::cpu {
 
 using llvm::int32;
 
+namespace {
+
+/// LLVM 19 splits an access that is wider than an AVX2 register. If it then finds that the mask of
+/// a part is all false, it may make that part unconditional. So it must not see into such a mask.
+Value guarded(Code& code, Element element, const Value& mask) {
+  const int64_t lanes = mask.type.lanes;
+  const int64_t room = code.target().vector_bytes;
+  if (code.target().level != Level::Avx2 || !mask.name.starts_with('%') || element.bytes() < 4 ||
+      lanes * element.bytes() <= room) {
+    return mask;
+  }
+  const Type words = llvm::integer_type(8 * room / lanes, lanes);
+  const Value hidden = code.emit(words, R"(call {} asm "", "=x,0"({}) nounwind memory(none))",
+                                 words, code.cast("sext", mask, words));
+  return code.compare("icmp slt", hidden, llvm::zero(words));
+}
+
+}  // namespace
+
 int64_t Code::lanes_for(int64_t size) const {
   return std::min(target_.vector_bytes / 4, next_power_of_2(size));
 }
@@ -135,7 +154,7 @@ Value Code::read(Element element, const Value& pointer, int64_t lanes, const Val
                                     mangled(type), mangled(pointer.type));
     value = call(type, name,
                  {pointer, int32(gathers ? element.bytes() : 1),
-                  mask ? mask : llvm::integer({"i1", lanes}, 1),
+                  mask ? guarded(*this, element, mask) : llvm::integer({"i1", lanes}, 1),
                   other ? cast("zext", other, type) : llvm::zero(type)});
   } else {
     value = load(type, pointer, 1);
@@ -153,7 +172,7 @@ void Code::write(Element element, const Value& value, const Value& pointer, cons
                                   mangled(stored.type), mangled(pointer.type));
   call({"void"}, name,
        {stored, pointer, int32(scatters ? element.bytes() : 1),
-        mask ? mask : llvm::integer({"i1", lanes}, 1)});
+        mask ? guarded(*this, element, mask) : llvm::integer({"i1", lanes}, 1)});
 }
 
 Value Code::compare_exchange(const Value& pointer, const Value& expected, const Value& value) {

@@ -65,6 +65,23 @@ TEST(Llvm, TurnsErrorsIntoExceptions) {
   EXPECT_EQ(error_of(doubling(8), kX86), "");
 }
 
+TEST(Llvm, StoresAMaskedLoadWhoseUpperHalfIsOff) {
+  const std::string text = R"(
+    declare <8 x i64> @llvm.masked.load.v8i64.p0(ptr, i32, <8 x i1>, <8 x i64>)
+    define void @f(i1 %on, ptr %from, ptr %to) {
+      br label %loop
+    loop:
+      %first = insertelement <8 x i1> zeroinitializer, i1 %on, i64 0
+      %all = shufflevector <8 x i1> %first, <8 x i1> zeroinitializer, <8 x i32> zeroinitializer
+      %mask = and <8 x i1> %all, <i1 1, i1 1, i1 1, i1 1, i1 0, i1 0, i1 0, i1 0>
+      %x = call <8 x i64> @llvm.masked.load.v8i64.p0(ptr %from, i32 1, <8 x i1> %mask,
+                                                     <8 x i64> zeroinitializer)
+      store <8 x i64> %x, ptr %to, align 1
+      br label %loop
+    })";
+  EXPECT_EQ(error_of(text, kX86), "");
+}
+
 TEST(Llvm, SurvivesAFatalError) {
 #ifdef CHECKS_LEAKS
   // LLVM has no clean-up code, so what it holds at that moment is lost.

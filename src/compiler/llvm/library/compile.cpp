@@ -13,6 +13,7 @@
 #include <llvm/InitializePasses.h>
 #include <llvm/Linker/Linker.h>
 #include <llvm/MC/TargetRegistry.h>
+#include <llvm/Support/CommandLine.h>
 #include <llvm/Support/MemoryBuffer.h>
 #include <llvm/Support/SourceMgr.h>
 #include <llvm/Support/TargetSelect.h>
@@ -51,6 +52,9 @@ void initialize() {
   LLVMInitializeX86Target();
   LLVMInitializeX86TargetMC();
   LLVMInitializeX86AsmPrinter();
+  // In LLVM 19 this pass fails on a masked load that has become a plain one.
+  if (llvm::cl::Option* option = llvm::cl::getRegisteredOptions().lookup("x86-disable-avoid-SFB"))
+    option->addOccurrence(0, option->ArgStr, "true");
 #endif
   LLVMInitializeNVPTXTargetInfo();
   LLVMInitializeNVPTXTarget();
