@@ -21,11 +21,13 @@ REFUSALS = {
     "PyTorch's storage has room to spare": "out of bounds for a storage",
     "we refuse a convolution with an empty result": "leaves nothing of the input",
     "PyTorch does not count the values of attention": "each key needs a value",
+    "we refuse to fill a real tensor with a complex one": "fill is not .* for torch.complex",
     "we lack products of complex numbers at indices": "scatter is not implemented for complex",
 }
 # Their derivatives read an input where PyTorch's read an intermediate result. And PyTorch misses
 # writes through a view with a dtype.
-SAVING_MORE = r"l1_loss|cross_entropy|rms_norm|remainder| % |copysign|scaled_dot_|view\(torch"
+SAVING_MORE = r"l1_loss|cross_entropy|rms_norm|remainder| % |copysign|scaled_dot_|view\(torch| @ "
+WRITES = r"_\(|assign|increase|out="
 
 
 @dataclass
@@ -51,13 +53,27 @@ class Difference:
     def _has_huge_floats(self):
         return any(x.dtype != np.int64 and not (abs(x) < 2**31).all() for x in self.values)
 
+    def _has_tiny_floats(self):
+        return any(((abs(x) < 2**-100) & (x != 0)).any() for x in self.values)
+
+    def _in_shape(self):
+        if self._calls("^backward") and self._follows("gradient|backward"):
+            return "a constant gradient has a graph in one library"
+        return None
+
     def _in_leniency(self):
         if not self._says(SAFEGUARDS):
             return "we compute what PyTorch does not"
         if self._says("must match|mismatch"):
             if self.steps[-1].kind == "gradient" or self._calls("matmul.*out="):
                 return "PyTorch fails on the gradient of a partial source, or on a strided out"
-        if self._says("leaf Variable") and self.steps[-1].kind == "change shape":
+        if self._says("out=... arguments") and self.values[0].dtype == np.int64:
+            return "we let an input with a history give integers to an out"
+        if self._says("returns multiple views") and not self.inputs[0].requires_grad:
+            return "we let a part of a split gain a history"
+        is_view = bool(self.inputs) and self.inputs[0]._base is not None
+        has_history = is_view and not self.inputs[0]._base.is_leaf
+        if self._says("leaf Variable") and (self.steps[-1].kind == "change shape" or has_history):
             return "PyTorch takes a view for a leaf, though its base has gained a history"
         if self._says("does not require grad") and self._follows("gradient"):
             return "a constant gradient has a graph in one library"
@@ -71,6 +87,8 @@ class Difference:
     def _in_refusal(self):
         if self._says("modified by an inplace") and self._follows(SAVING_MORE):
             return "we saved an input that was then overwritten"
+        if self._says("modified by an inplace") and self._follows(r"logical_\w+_\("):
+            return "PyTorch does not count a logical op in place as a change"
         if self._is_degenerate() and self._says("Dimension out|cum\\w+: result type|have no order"):
             return "PyTorch skips a check for an empty or 0-d tensor"
         return next((why for why, pattern in REFUSALS.items() if self._says(pattern)), None)
@@ -80,6 +98,8 @@ class Difference:
             return "the type of an error differs for an empty or 0-d tensor"
         if self._says(r"cat\(\): input types|same number of dim"):
             return "cat and scatter raise RuntimeError for more faults than PyTorch's do"
+        if self._says("single memory location|more than 1 value per channel"):
+            return "a call has two faults, and each library names another"
         if self._says("IndexError") and self._says("out of (range|bounds)|mismatch|mask|too many"):
             if len(re.findall("out of (?:range|bounds)", self.details)) < 2:
                 return "a call has two faults, and each library names another"
@@ -95,6 +115,21 @@ class Difference:
             self._has_huge_floats() or self._follows(r"\b(inf|nan)\b")
         ):
             return "a gradient met a number that is huge or not finite"
+        if self.steps[-1].kind == "gradient":
+            if self._follows("(amax|amin)', include_self=False"):
+                return "PyTorch shares a gradient with an equal element that was left out"
+            if (
+                self._calls(r"\[\{1\}\]")
+                and self.inputs[1]._base is not None
+                and self._follows(WRITES)
+            ):
+                return "PyTorch forgets the uses of a view once its base has been written"
+        if self._calls("scaled_dot_|interpolate") and self._has_huge_floats():
+            return "a number that is not finite met a weight of 0 in one library"
+        if self._calls(r"\.mode") and any(np.isnan(x).any() for x in self.values):
+            return "the mode of NaNs is not defined"
+        if self._calls("%|remainder|fmod") and self._has_tiny_floats():
+            return "PyTorch's remainder is NaN if the quotient overflows"
         if self._follows("prod") and self._says(r"(?s)PyTorch has.*(nan|inf)"):
             return "PyTorch's product overflows"
         if self._says(r"j[,\])]") and self._says("nan"):

@@ -93,7 +93,7 @@ class Steps:
 
     def shape(self):
         shape = self.random.choices(self.sizes, k=self.pick(0, 1, 1, 2, 2, 2, 2, 3, 3, 4))
-        return shape if math.prod(shape) <= 2500 else shape[:1]
+        return shape if math.prod(size or 1 for size in shape) <= 2500 else shape[:1]
 
     def shape_within(self, shape):
         """One that broadcasts to `shape`."""
@@ -130,7 +130,7 @@ class Steps:
         if self.one_in(4):
             self.random.shuffle(order)
         layout = f", {order}" if order != sorted(order) else ""
-        if math.prod(shape) > 20000:
+        if math.prod(size or 1 for size in shape) > 20000:
             shape, layout = [], ""
         return f"new({list(shape)}, {dtype or self.dtype()}, {self.random.randrange(99)}{layout})"
 

@@ -1,5 +1,6 @@
 """Random programs of views, writes and gradients, step by step beside real PyTorch."""
 
+import math
 import re
 from contextlib import suppress
 
@@ -26,6 +27,10 @@ class Parted(Exception):
 def values_of(tensor):
     kind = complex if tensor.is_complex() else float if tensor.is_floating_point() else np.int64
     return np.array(tensor.tolist(), kind)
+
+
+def is_large(tensor):
+    return math.prod(size or 1 for size in tensor.shape) > MOST_ELEMENTS or tensor.ndim > 6
 
 
 def addresses(tensor):
@@ -88,7 +93,7 @@ class Pair:
         if ours is not None and "internal error" in str(ours):
             raise Mismatch("bug", repr(ours))
         result = self.theirs.variables.get(step.result)
-        if result is not None and (result.numel() > MOST_ELEMENTS or result.ndim > 6):
+        if result is not None and is_large(result):
             raise Parted("a tensor grew large")
         if ours is not None and theirs is not None:
             self._compare_errors(step, ours, theirs, before)
@@ -116,10 +121,12 @@ class Pair:
         kinds = [next((k for k in ERRORS if isinstance(e, k)), type(e)) for e in (ours, theirs)]
         if kinds[0] != kinds[1]:
             raise Mismatch("error", f"{ours!r}, but PyTorch raises {theirs!r}")
+        if step.writes and self.ours.device != "cpu" and "out of bounds" in str(ours):
+            raise Parted("a GPU reports a bad index after the op has been recorded")
         if step.writes:
             target = step.operands[0]
             pair = [values_of(world.variables[target]) for world in (self.ours, self.theirs)]
-            if self.ours.device == "cpu" and pair[0].tobytes() != before[0].tobytes():
+            if self.ours.device == "cpu" and not np.array_equal(pair[0], before[0], equal_nan=True):
                 raise Mismatch("loss", f"the target changed, though we raise {ours!r}")
             if pair[0].tobytes() != pair[1].tobytes():
                 raise Parted("a failed write was partly done")
@@ -156,6 +163,8 @@ class Pair:
             if step.kind != "gradient" or name != step.result:
                 expect("requires_grad", ours[name].requires_grad, theirs[name].requires_grad)
         mine, other = ours[step.result], theirs[step.result]
+        if other.dtype == torch.bool and (other.view(torch.uint8) > 1).any():
+            raise Parted("a bool holds a byte other than 0 or 1")
         if mine.requires_grad != other.requires_grad:
             raise Parted("a constant gradient has a graph in one library")
         with suppress(RuntimeError):  # PyTorch's, for a part of a split that has been written.

@@ -12,14 +12,47 @@ from capsules import handmade
 from side_by_side import like_pytorch, outcome
 
 import rushlight
-from rushlight import distributed
+from rushlight import distributed, triton
 from rushlight.distributed._table import encode
+from rushlight.triton import language as tl
 
 GREETING = b"rushlight store 1\n"
 
 
 def grid(torch, *shape):
     return torch.arange(np.prod(shape), dtype=torch.float32).view(shape)
+
+
+@pytest.mark.parametrize("dtype", [rushlight.int64, rushlight.float64, rushlight.float32])
+def test_a_mask_that_is_constant_for_half_a_vector(dtype):
+    @triton.jit
+    def copy(source, target):
+        rows, columns = tl.arange(0, 16)[:, None], tl.arange(0, 32)[None, :]
+        mask = (columns - 4 < 24) & (rows != 5)
+        tl.store(target + 32 * rows + columns, tl.load(source + columns + 0 * rows, mask, 3))
+
+    copy[(1,)](rushlight.arange(32, dtype=dtype), out := rushlight.empty(16, 32, dtype=dtype))
+    expected = np.full((16, 32), 3)
+    expected[np.arange(16) != 5, :28] = np.arange(28)
+    np.testing.assert_array_equal(out.numpy(), expected)
+
+
+@like_pytorch
+def test_a_condition_may_be_uint8(torch):
+    x = grid(torch, 3).requires_grad_()
+    with pytest.warns(UserWarning, match="uint8"):
+        picked = torch.where(torch.tensor([0, 1, 2], dtype=torch.uint8), x, -3)
+        yield picked, torch.autograd.grad(picked.sum(), x)
+
+
+@like_pytorch
+def test_the_error_of_a_bad_index_to_add_at(torch):
+    x = grid(torch, 2, 2, 2)
+    for dim in range(3):
+        for dtype in (torch.int32, torch.int64):
+            with pytest.raises((IndexError, RuntimeError)) as raised:
+                x.index_add(dim, torch.tensor([0, 2], dtype=dtype), x)
+            yield raised.type.__name__
 
 
 @like_pytorch

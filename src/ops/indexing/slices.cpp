@@ -68,8 +68,10 @@ void add_slices(const Tensor& self, int64_t dim, const Tensor& index, const Tens
                 Scalar alpha) {
   dim = wrap_dim(dim, self.dim());
   check_source<RuntimeError>("index_add", self, dim, index, source);
-  const Bounds bounds{self.dim() > 1 ? RuntimeError
-                                     : IndexError};  // As PyTorch's CPU kernels have it.
+  // PyTorch's CPU kernel raises the error of scatter_add for the calls that it passes to that.
+  const bool scatters = self.dim() > 1 && (dim == 0 || dim == self.dim() - 1) &&
+                        index.dtype() == DType::Int64 && alpha.equals(1);
+  const Bounds bounds{scatters ? RuntimeError : IndexError};
   write_at("index_add", self, address(self, dim, index, bounds), scaled(source, alpha),
            Update::Add);
 }

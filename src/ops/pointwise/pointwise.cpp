@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "rushlight/base/warning.h"
 #include "rushlight/ir/builder.h"
 #include "rushlight/ir/complex.h"
 #include "rushlight/ops/pointwise/differentiate.h"
@@ -71,6 +72,11 @@ struct Pointwise::Plan {
       if (!op.is_mask(i)) {
         if (promotes(op.schema().parameters[i])) promoting.push_back(argument);
       } else if (argument.is_tensor() && argument.tensor().dtype() != DType::Bool) {
+        if (argument.tensor().dtype() == DType::UInt8 &&
+            op.schema().parameters[i].name == "condition") {
+          warn("a condition of type uint8 is deprecated; pass a bool tensor");
+          continue;
+        }
         fail("{}: '{}' must be a bool tensor, but got {}", op.name(),
              op.schema().parameters[i].name, argument.tensor().dtype());
       }
