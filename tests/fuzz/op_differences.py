@@ -27,6 +27,11 @@ REFUSALS = {
 # Their derivatives read an input where PyTorch's read an intermediate result. And PyTorch misses
 # writes through a view with a dtype.
 SAVING_MORE = r"l1_loss|cross_entropy|rms_norm|remainder| % |copysign|scaled_dot_|view\(torch| @ "
+# One library looks for these faults before all others.
+FIRST_CHECKS = (
+    "single memory location|more than 1 value per channel|have the destination's dtype"
+    "|Expected (a long tensor|dtype int64) for index"
+)
 WRITES = r"_\(|assign|increase|out="
 
 
@@ -55,6 +60,11 @@ class Difference:
 
     def _has_tiny_floats(self):
         return any(((abs(x) < 2**-100) & (x != 0)).any() for x in self.values)
+
+    def _in_dtype(self):
+        if self._calls("_loss") and len({each.dtype for each in self.inputs}) > 1:
+            return "some of PyTorch's losses do not promote their target"
+        return None
 
     def _in_shape(self):
         if self._calls("^backward") and self._follows("gradient|backward"):
@@ -89,7 +99,9 @@ class Difference:
             return "we saved an input that was then overwritten"
         if self._says("modified by an inplace") and self._follows(r"logical_\w+_\("):
             return "PyTorch does not count a logical op in place as a change"
-        if self._is_degenerate() and self._says("Dimension out|cum\\w+: result type|have no order"):
+        if self._is_degenerate() and self._says(
+            "Dimension out|cum\\w+: result type|have no order|without overflow"
+        ):
             return "PyTorch skips a check for an empty or 0-d tensor"
         return next((why for why, pattern in REFUSALS.items() if self._says(pattern)), None)
 
@@ -98,7 +110,7 @@ class Difference:
             return "the type of an error differs for an empty or 0-d tensor"
         if self._says(r"cat\(\): input types|same number of dim"):
             return "cat and scatter raise RuntimeError for more faults than PyTorch's do"
-        if self._says("single memory location|more than 1 value per channel"):
+        if self._says(FIRST_CHECKS):
             return "a call has two faults, and each library names another"
         if self._says("IndexError") and self._says("out of (range|bounds)|mismatch|mask|too many"):
             if len(re.findall("out of (?:range|bounds)", self.details)) < 2:
@@ -106,8 +118,10 @@ class Difference:
         return None
 
     def _in_layout(self):
-        if self._calls(r"circular|interpolate|torch\.cat|scaled_dot_"):
+        if self._calls(r"circular|replicate|reflect|interpolate|torch\.cat|scaled_dot_"):
             return "PyTorch picks these strides by the kernel that it runs"
+        if self._calls(r"\.expand\(") or any(0 in each.stride() for each in self.inputs):
+            return "PyTorch lays out a result by its converted copy of a broadcast input"
         return None
 
     def _in_values(self):
@@ -130,6 +144,10 @@ class Difference:
             return "the mode of NaNs is not defined"
         if self._calls("%|remainder|fmod") and self._has_tiny_floats():
             return "PyTorch's remainder is NaN if the quotient overflows"
+        if self._calls("median") and 0 in self.inputs[0].stride():
+            return "PyTorch's median reads past a broadcast element"
+        if self._calls("prod") and self._says("nan|inf"):
+            return "a product overflows in one order of its factors"
         if self._follows("prod") and self._says(r"(?s)PyTorch has.*(nan|inf)"):
             return "PyTorch's product overflows"
         if self._says(r"j[,\])]") and self._says("nan"):
@@ -139,6 +157,8 @@ class Difference:
     def _in_integers(self):
         if self._has_huge_floats() and self._calls(r"\.to\(|dtype=|copy_|assign|fill|sum\(.*out="):
             return "a float that no integer holds was converted"
+        if self._has_huge_floats() and self._follows(r"view\(torch"):
+            return "the bits of a NaN were read as an integer"
         return None
 
     def _in_loss(self):

@@ -155,7 +155,7 @@ class Pair:
         shared = sharing(theirs, step.result)
         changed = shared[1] + shared[0] if step.writes else [step.result, *step.operands]
         if step.kind == "gradient":
-            changed = [step.result, *theirs]
+            changed = [step.result, *(name for name in theirs if name in ours)]
         for name in dict.fromkeys(changed):
             expect("shape", tuple(ours[name].shape), tuple(theirs[name].shape))
             expect("dtype", str(ours[name].dtype), str(theirs[name].dtype))

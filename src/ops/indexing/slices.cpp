@@ -34,7 +34,9 @@ void check_source(std::string_view op, const Tensor& self, int64_t dim, const Te
   const Shape given = source.dim() > 0 ? Shape(source.sizes()) : Shape{1};
   expected[dim] = index.numel();
   if (given == expected) return;
-  const bool miscounted = given.size() != expected.size() || given[dim] != expected[dim];
+  Shape recounted = given;
+  if (given.size() == expected.size()) recounted[dim] = expected[dim];
+  const bool miscounted = given.size() != expected.size() || recounted == expected;
   throw_error(
       miscounted ? kCountKind : RuntimeError,
       format("{}: {} indices along dimension {} of shape {} need a source of shape {}, but got {}",
