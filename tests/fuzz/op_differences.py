@@ -35,6 +35,11 @@ FIRST_CHECKS = (
 WRITES = r"_\(|assign|increase|out="
 
 
+def _has_tied_strides(tensor):
+    strides = [0, *(stride for size, stride in zip(tensor.shape, tensor.stride()) if size > 1)]
+    return len(set(strides)) < len(strides)
+
+
 @dataclass
 class Difference:
     steps: list  # The last one differs.
@@ -120,8 +125,10 @@ class Difference:
     def _in_layout(self):
         if self._calls(r"circular|replicate|reflect|interpolate|torch\.cat|scaled_dot_"):
             return "PyTorch picks these strides by the kernel that it runs"
-        if self._calls(r"\.expand\(") or any(0 in each.stride() for each in self.inputs):
-            return "PyTorch lays out a result by its converted copy of a broadcast input"
+        if self._calls(r"\.expand\(") or any(map(_has_tied_strides, self.inputs)):
+            return (
+                "PyTorch lays out a result by its converted copy of an input that overlaps itself"
+            )
         return None
 
     def _in_values(self):
