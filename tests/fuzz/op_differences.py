@@ -1,5 +1,6 @@
 """Where a step of a random program may differ from PyTorch, and why."""
 
+import json
 import re
 from dataclasses import dataclass
 
@@ -22,7 +23,7 @@ REFUSALS = {
     "we refuse a convolution with an empty result": "leaves nothing of the input",
     "PyTorch does not count the values of attention": "each key needs a value",
     "we refuse to fill a real tensor with a complex one": "fill is not .* for torch.complex",
-    "we lack products of complex numbers at indices": "scatter is not implemented for complex",
+    "we lack products of complex numbers at indices": "scatter is not .* for torch.complex",
 }
 # Their derivatives read an input where PyTorch's read an intermediate result. And PyTorch misses
 # writes through a view with a dtype.
@@ -63,6 +64,15 @@ class Difference:
     def _has_huge_floats(self):
         return any(x.dtype != np.int64 and not (abs(x) < 2**31).all() for x in self.values)
 
+    def _has_partial_source(self):
+        shapes = [
+            re.search(r"view\((\[.*?\])\).*new\((\[.*?\])", each.code)
+            for each in self.steps
+            if "scatter_reduce" in each.code
+        ]
+        count = lambda shape: np.prod(json.loads(shape))
+        return any(each is None or count(each[1]) < count(each[2]) for each in shapes)
+
     def _has_tiny_floats(self):
         return any(((abs(x) < 2**-100) & (x != 0)).any() for x in self.values)
 
@@ -92,6 +102,8 @@ class Difference:
             return "PyTorch takes a view for a leaf, though its base has gained a history"
         if self._says("does not require grad") and self._follows("gradient"):
             return "a constant gradient has a graph in one library"
+        if self._says("does not require grad") and self._follows("requires_grad_"):
+            return "we give a history to a view that is older than its base's"
         if self._is_degenerate() and not self._says("leaf Variable|ZeroDivision"):
             return "we ask less of an empty or 0-d tensor"
         return None
@@ -105,7 +117,7 @@ class Difference:
         if self._says("modified by an inplace") and self._follows(r"logical_\w+_\("):
             return "PyTorch does not count a logical op in place as a change"
         if self._is_degenerate() and self._says(
-            "Dimension out|cum\\w+: result type|have no order|without overflow"
+            "Dimension out|cum\\w+: result type|have no order|without overflow|same dtype"
         ):
             return "PyTorch skips a check for an empty or 0-d tensor"
         return next((why for why, pattern in REFUSALS.items() if self._says(pattern)), None)
@@ -123,7 +135,7 @@ class Difference:
         return None
 
     def _in_layout(self):
-        if self._calls(r"circular|replicate|reflect|interpolate|torch\.cat|scaled_dot_"):
+        if self._calls(r"circular|replicate|reflect|pad.*-1|interpolate|torch\.cat|scaled_dot_"):
             return "PyTorch picks these strides by the kernel that it runs"
         if self._calls(r"\.expand\(") or any(map(_has_tied_strides, self.inputs)):
             return (
@@ -137,6 +149,10 @@ class Difference:
         ):
             return "a gradient met a number that is huge or not finite"
         if self.steps[-1].kind == "gradient":
+            if self._follows(r"batch_norm.*\[1::2\]"):
+                return "PyTorch's gradient ignores the stride of a batch norm's weight"
+            if self._follows("scatter_reduce.*'prod'") and self._has_partial_source():
+                return "PyTorch gives a gradient to factors that no index names"
             if self._follows("(amax|amin)', include_self=False"):
                 return "PyTorch shares a gradient with an equal element that was left out"
             if (
@@ -145,7 +161,7 @@ class Difference:
                 and self._follows(WRITES)
             ):
                 return "PyTorch forgets the uses of a view once its base has been written"
-        if self._calls("scaled_dot_|interpolate") and self._has_huge_floats():
+        if self._calls("scaled_dot_|interpolate|conv") and self._has_huge_floats():
             return "a number that is not finite met a weight of 0 in one library"
         if self._calls(r"\.mode") and any(np.isnan(x).any() for x in self.values):
             return "the mode of NaNs is not defined"
@@ -166,6 +182,8 @@ class Difference:
             return "a float that no integer holds was converted"
         if self._has_huge_floats() and self._follows(r"view\(torch"):
             return "the bits of a NaN were read as an integer"
+        if self._calls("unique") and any(np.isnan(x).any() for x in self.values):
+            return "NaNs have no order among themselves"
         return None
 
     def _in_loss(self):

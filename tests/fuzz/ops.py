@@ -102,6 +102,8 @@ class Pair:
             raise Parted("we count a failed write as a change")
         if ours is not None:
             raise Mismatch("refusal", f"{ours!r}, but PyTorch does not raise")
+        if "out=" in step.code and step.writes and inputs[0].shape != before[0].shape:
+            raise Parted("PyTorch deprecates resizing an out that has elements")
         if step.writes and repeats_elements(inputs[0]):
             may_fill = re.search(r"assign|\.(zero|fill)_", step.code)
             if "more than one element" in str(theirs) and not may_fill:
@@ -188,8 +190,22 @@ class Pair:
                 raise Parted("rounding differs in shared elements")
             ours.data.copy_(rushlight.tensor(other))
             return
+        if theirs.dtype == torch.float32 and self._is_as_accurate(name, mine, other, step):
+            raise Parted("cancellation leaves both far from the result in float64")
         aspect = "integers" if other.dtype == np.int64 else "values"
         raise Mismatch(aspect, f"{name} is {ours!r}, but PyTorch has {theirs!r}")
+
+    def _is_as_accurate(self, name, mine, other, step):
+        """Whether our error is at most four times PyTorch's, by its own run in float64."""
+        wide = World(torch)
+        for each in [*self.done, step]:
+            wide.run(each.line().replace("float32", "float64"))
+        if name not in wide.tensors() or wide.variables[name].shape != mine.shape:
+            return False
+        exact = values_of(wide.variables[name])
+        errors = [np.abs(each - exact).max() for each in (mine, other)]
+        # A large error of PyTorch's means that the wider program took another course.
+        return errors[0] <= 4 * errors[1] and errors[1] < 0.1
 
     def _is_close(self, mine, other, result, step, before):
         """To two thirds of the digits of the largest number involved."""
