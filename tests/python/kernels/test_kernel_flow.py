@@ -192,3 +192,65 @@ def test_volatile_loads_see_other_programs():
     wait_for_turn[(40,)](turn, order)
     exact(order, np.arange(40))
     exact(turn, [40, 40])
+
+
+@triton.jit
+def count_rounds(out, n, end, STEP: tl.constexpr):
+    rounds = 0
+    for _ in range(n.to(tl.uint32), end, STEP):
+        rounds += 1
+    tl.store(out, rounds)
+
+
+@pytest.mark.parametrize(("end", "step"), [(0, -1), (-1, -2), (-1, 1), (9, 1)])
+def test_an_unsigned_bound_beside_negative_ones(end, step):
+    out = blank(1, dtype=torch.int32)
+    count_rounds[(1,)](out, 5, end, step)
+    exact(out, [len(range(5, end, step))])
+
+
+def assign_in_tests(a, b):
+    total, even = 0, 0
+    while (even := 2 * a) < b:
+        a += 1
+        left = even
+        while (left := left - 1) > (least := b & 1):
+            total += left + least
+    return 100 * total + even
+
+
+def test_the_test_of_a_while_may_assign():
+    out = blank(6, 4, dtype=torch.int32)
+    tabulate[6, 4](out, triton.jit(assign_in_tests))
+    exact(out, [[assign_in_tests(a, b * 3) for b in range(4)] for a in range(6)])
+
+
+@triton.jit
+def choose_constants(out, n):
+    tl.store(out, 1 / (0.0 if n > 9 else -0.0))
+    tl.store(out + 1, max(-3, 2, key=abs))
+
+
+def test_choices_among_constants():
+    out = blank(2)
+    choose_constants[(1,)](out, 5)
+    exact(out, [-np.inf, -3])
+
+
+def test_the_globals_of_an_aggregate_are_watched():
+    @tl.core._aggregate
+    class Holder:
+        def __init__(self):
+            self.value = first
+
+        def plus(self):
+            return self.value + second
+
+    @triton.jit
+    def kernel(out):
+        tl.store(out, Holder().plus())
+
+    out = blank(1)
+    for first, second in [(1, 10), (2, 10), (2, 20)]:
+        kernel[(1,)](out)
+        exact(out, [first + second])

@@ -40,7 +40,8 @@ def _extreme(of_numbers: Callable[..., Any], of_tensors: Callable[..., Any]) -> 
         values = values[0] if len(values) == 1 else values
         if any(isinstance(value, tensor) for value in values):
             return functools.reduce(functools.partial(of_tensors, **options), values)
-        return of_numbers(values)
+        options.pop("propagate_nan", None)
+        return of_numbers(values, **options)
 
     return extreme
 

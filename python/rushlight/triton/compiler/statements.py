@@ -35,7 +35,7 @@ from rushlight.triton.runtime._dependencies import Reads
 from rushlight.triton.runtime.jit import JITFunction
 
 # Variables that no program can name.
-_RETURNED, _RESULT, _CHOICE = "the flag", "the returned value", "the value"
+_RETURNED, _RESULT, _CHOICE, _TEST = "the flag", "the returned value", "the value", "the condition"
 
 Step = Callable[[], object]
 
@@ -61,7 +61,7 @@ def _numbers_as_tensors(value: Any) -> Any:
     return to_tensor(value) if is_number(value) else value
 
 
-def _assigned_names(body: list[ast.stmt]) -> list[str]:
+def _assigned_names(body: Iterable[ast.AST]) -> list[str]:
     names = (node for each in body for node in ast.walk(each) if isinstance(node, ast.Name))
     return list(dict.fromkeys(name.id for name in names if isinstance(name.ctx, ast.Store)))
 
@@ -256,7 +256,8 @@ class Frame(Evaluator):
             builder.stages = static_int(span.num_stages, "num_stages")
         name, visible = node.target.id, reduce(common_type, (bound.dtype for bound in bounds))
         counter = tensor(tl.int32 if visible.get_int_max_value() < 1 << 31 else tl.int64)
-        bounds = [convert(convert(bound, visible), counter.dtype) for bound in bounds]
+        # Not by way of `visible`: if that is unsigned, a negative step or end would wrap.
+        bounds = [convert(bound, counter.dtype) for bound in bounds]
 
         def body() -> None:
             self.variables[name] = convert(counter, visible)
@@ -271,11 +272,23 @@ class Frame(Evaluator):
         if node.orelse:
             raise UnsupportedLanguageConstruct("a kernel's loops have no else")
         with current().using(waiting=True):
+            if _assigned_names([node.test]):
+                node = self._test_in_body(node)
             initial, body = self._loop_region(node.body, partial(self._block, node.body))
             test = Region(tensors_in(tuple(self._enter(initial).values())))
             with current().using(region=test):
                 test.yields = [to_tensor(_condition(self.visit(node.test)))]
         self._finish_loop("while", [], initial, [test, body])
+
+    def _test_in_body(self, node: ast.While) -> ast.While:
+        """The loop with its test run now and at the end of each round, so that what `:=` assigns
+        there is carried like any other variable.
+        """
+        ask = ast.Assign([ast.Name(_TEST, ast.Store())], node.test)
+        loop = ast.While(ast.Name(_TEST, ast.Load()), [*node.body, ask], [])
+        ast.fix_missing_locations(ast.copy_location(loop, node))
+        self.visit(ask)
+        return loop
 
     def _enter(self, initial: dict[str, Any]) -> dict[str, Any]:
         """Gives the carried variables new tensors, which a region or a loop then defines."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -75,6 +76,10 @@ def _holds(model: tensor, number: float) -> bool:
     return element.is_floating()
 
 
+def _are_opposite_zeros(a: Any, b: Any) -> bool:
+    return isinstance(a, float) and math.copysign(1, a) != math.copysign(1, b)
+
+
 def unify(a: Any, b: Any, any_shapes: bool = False) -> tuple[Any, Any]:
     """Both values in forms that differ only in their tensors. Unequal numbers become tensors."""
     if a is b:
@@ -91,7 +96,7 @@ def unify(a: Any, b: Any, any_shapes: bool = False) -> tuple[Any, Any]:
         if type(a) is type(b) and len(left) == len(right):
             pairs = [unify(x, y, any_shapes) for x, y in zip(left, right)]
             return _rebuilt(a, (x for x, _ in pairs)), _rebuilt(b, (y for _, y in pairs))
-    elif type(a) is type(b) and a == b:
+    elif type(a) is type(b) and a == b and not _are_opposite_zeros(a, b):
         return a, a
     elif is_number(a) and is_number(b):
         first, second = promoted(a, b)

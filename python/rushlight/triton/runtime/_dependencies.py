@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterator
 from contextlib import suppress
 from types import CodeType, FunctionType, ModuleType
@@ -60,6 +61,9 @@ class Reads:
 
     def add_function(self, function: Any) -> None:
         """For a function that runs as Python, unseen by the front end, and those that it names."""
+        if isinstance(function, type):
+            function = inspect.getattr_static(function, "__init__")
+        function = getattr(function, "__func__", function)
         fn = getattr(function, "fn", function)
         if not isinstance(fn, FunctionType) or is_ours(fn.__module__):
             return
