@@ -185,3 +185,31 @@ def test_parametrizations(lib, leave_parametrized):
     yield outcome(lambda: parametrize.register_parametrization(layer, "bias", lib.nn.GLU()))
     parametrize.remove_parametrizations(layer, "weight", leave_parametrized)
     yield layer.weight, layer.weight is weight, parametrize.is_parametrized(layer)
+
+
+@pytest.mark.parametrize(
+    ("mode", "padding"), [("nearest", "zeros"), ("nearest", "border"), ("bilinear", "border")]
+)
+@like_pytorch
+def test_sampling_at_places_that_are_not_finite(lib, mode, padding):
+    grid = lib.tensor([[[[x, 0.4] for x in (math.inf, -math.inf, math.nan, 0.3)]]])
+    return lib.nn.functional.grid_sample(lib.randn(1, 2, 3, 3), grid, mode, padding, False)
+
+
+@like_pytorch
+def test_a_small_multilabel_loss_keeps_its_digits(lib):
+    scores, labels = lib.tensor([[-20.0], [20.0]]), lib.tensor([[0.0], [1.0]])
+    return lib.nn.functional.multilabel_soft_margin_loss(scores, labels, reduction="none").log()
+
+
+@pytest.mark.filterwarnings("ignore")
+@like_pytorch
+def test_rare_arguments(lib):
+    F, x, square = lib.nn.functional, lib.randn(1, 4, 4), lib.ones(4, 4)
+    yield F.max_pool2d_with_indices(x, 2, 2, 0, 1, False, False)
+    yield F.adaptive_max_pool2d_with_indices(x, 2, True)
+    yield F.fractional_max_pool2d_with_indices(x[None], 2, 2, None, False, lib.rand(1, 1, 2))
+    yield lib.nn.Hardtanh(min_value=-0.1, max_value=0.2)(x)
+    yield outcome(lambda: F.instance_norm(x, lib.zeros(4)))
+    only_bias_k = (4, 2, lib.ones(12, 4), None, lib.ones(1, 1, 4), None, False, 0.0, square, None)
+    yield outcome(lambda: F.multi_head_attention_forward(x, x, x, *only_bias_k))

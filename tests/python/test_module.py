@@ -272,3 +272,27 @@ def test_dictionaries_and_parameter_lists(lib):
     values = nn.ParameterList([lib.ones(2), 3])
     values += [lib.zeros(1, 2)]
     yield repr(values), list(values[1:]), dict(values.named_parameters())
+
+
+@like_pytorch
+def test_parameters_follow_an_overridden_traversal(lib):
+    class Hiding(lib.nn.Sequential):
+        def named_modules(self, *args, **kwargs):
+            found = super().named_modules(*args, **kwargs)
+            return (pair for pair in found if pair[1] is not self[1])
+
+    layers = [lib.nn.Linear(1, size) for size in (1, 2, 3, 4)]
+    model = lib.nn.Sequential(layers[0], Hiding(*layers[1:3]), layers[3])
+    yield list(model.parameters()), list(model[1].parameters())
+    layers[0].named_parameters = lambda recurse: iter(())
+    yield list(layers[0].parameters())
+
+
+@pytest.mark.filterwarnings("ignore")
+@like_pytorch
+def test_zero_grad_keeps_a_gradient_that_has_a_history(lib):
+    layer = lib.nn.Linear(1, 1)
+    layer(lib.ones(1)).square().backward(create_graph=True)
+    gradient = layer.weight.grad
+    layer.zero_grad(set_to_none=False)
+    return gradient, layer.weight.grad is gradient

@@ -3,8 +3,11 @@
 import copy
 import pickle
 
+import numpy as np
 import pytest
 from side_by_side import like_pytorch, outcome, submodule
+
+import rushlight
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -134,3 +137,41 @@ def test_a_recurrent_weight_can_be_derived(lib):
     layer = lib.nn.utils.parametrizations.weight_norm(lib.nn.GRU(2, 3), "weight_hh_l0")
     layer(lib.randn(3, 2))[0].sum().backward()
     return [parameter.grad for parameter in layer.parameters()]
+
+
+@pytest.mark.parametrize("kind", [None, "cayley", "householder"])
+@pytest.mark.parametrize("shape", [(3, 3), (2, 4), (4, 2)])
+@like_pytorch
+def test_a_complex_weight_stays_unitary(lib, shape, kind):
+    layer = lib.nn.Linear(*shape, dtype=lib.complex128)
+    yield outcome(lambda: lib.nn.utils.parametrizations.orthogonal(layer, "weight", kind) is layer)
+    if kind != "householder":
+        layer.parametrizations.weight.original.data += lib.randn_like(layer.weight)
+        yield layer.weight, lib.linalg.svdvals(layer.weight)
+
+
+@pytest.mark.parametrize("path", ["nn.utils", "nn.utils.parametrizations"])
+def test_the_spectral_norm_of_a_complex_weight_becomes_one(path):
+    rushlight.manual_seed(0)
+    layer = rushlight.nn.Linear(4, 3, dtype=rushlight.complex128)
+    submodule(rushlight, path).spectral_norm(layer, n_power_iterations=100)
+    layer(rushlight.ones(4, dtype=rushlight.complex128))
+    assert np.linalg.norm(np.array(layer.weight.tolist()), 2) == pytest.approx(1)
+
+
+@like_pytorch
+def test_a_parametrized_module_keeps_its_own_deepcopy(lib):
+    class Shared(lib.nn.Linear):
+        def __deepcopy__(self, memo):
+            return self
+
+    layer = lib.nn.utils.parametrize.register_parametrization(Shared(1, 1), "weight", lib.nn.Tanh())
+    return copy.deepcopy(layer) is layer
+
+
+def test_a_lazy_module_keeps_the_part_that_was_loaded():
+    layer = rushlight.nn.LazyLinear(2)
+    layer.load_state_dict({"weight": rushlight.full((2, 4), 3.0)}, strict=False)
+    layer(rushlight.ones(4))
+    assert layer.weight.tolist() == [[3.0] * 4] * 2
+    assert 0 < layer.bias.abs().max() <= 0.5

@@ -11,7 +11,8 @@ from functools import wraps
 from typing import Any, TypeAlias
 
 from rushlight import _C, Tensor
-from rushlight.utils.hooks import RemovableHandle
+from rushlight.utils._gradients import clear_gradients
+from rushlight.utils.hooks import RemovableHandle, _add_hook
 
 __all__ = ["Optimizer", "register_optimizer_step_post_hook", "register_optimizer_step_pre_hook"]
 
@@ -39,21 +40,14 @@ class _Required:
 required = _Required()
 
 
-def _register(table: OrderedDict[int, Hook], hook: Hook, prepend: bool = False) -> RemovableHandle:
-    handle = RemovableHandle(table)
-    table[handle.id] = hook
-    table.move_to_end(handle.id, last=not prepend)
-    return handle
-
-
 def register_optimizer_step_pre_hook(hook: Hook) -> RemovableHandle:
     """Like `Optimizer.register_step_pre_hook`, for every optimiser."""
-    return _register(_global_optimizer_pre_hooks, hook)
+    return _add_hook(_global_optimizer_pre_hooks, hook)
 
 
 def register_optimizer_step_post_hook(hook: Hook) -> RemovableHandle:
     """Like `Optimizer.register_step_post_hook`, for every optimiser."""
-    return _register(_global_optimizer_post_hooks, hook)
+    return _add_hook(_global_optimizer_post_hooks, hook)
 
 
 def _profiled(optimizer: Optimizer, method: str) -> Any:
@@ -208,11 +202,7 @@ class Optimizer:
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         for group in self.param_groups:
-            for parameter in group["params"]:
-                if set_to_none:
-                    parameter.grad = None
-                elif (grad := parameter.grad) is not None:
-                    (grad.requires_grad_(False) if grad.is_leaf else grad.detach_()).zero_()
+            clear_gradients(group["params"], set_to_none)
 
     def state_dict(self) -> StateDict:
         """`state` and `param_groups`, with a number for each parameter. Nothing is copied."""
@@ -273,28 +263,28 @@ class Optimizer:
 
     def register_step_pre_hook(self, hook: Hook) -> RemovableHandle:
         """`hook(optimizer, args, kwargs)` may return new (args, kwargs)."""
-        return _register(self._optimizer_step_pre_hooks, hook)
+        return _add_hook(self._optimizer_step_pre_hooks, hook)
 
     def register_step_post_hook(self, hook: Hook) -> RemovableHandle:
         """`hook(optimizer, args, kwargs)`"""
-        return _register(self._optimizer_step_post_hooks, hook)
+        return _add_hook(self._optimizer_step_post_hooks, hook)
 
     def register_state_dict_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
         """`hook(optimizer)`"""
-        return _register(self._optimizer_state_dict_pre_hooks, hook, prepend)
+        return _add_hook(self._optimizer_state_dict_pre_hooks, hook, prepend)
 
     def register_state_dict_post_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
         """`hook(optimizer, state_dict)` may return another state dict."""
-        return _register(self._optimizer_state_dict_post_hooks, hook, prepend)
+        return _add_hook(self._optimizer_state_dict_post_hooks, hook, prepend)
 
     def register_load_state_dict_pre_hook(
         self, hook: Hook, prepend: bool = False
     ) -> RemovableHandle:
         """`hook(optimizer, state_dict)` may return another state dict."""
-        return _register(self._optimizer_load_state_dict_pre_hooks, hook, prepend)
+        return _add_hook(self._optimizer_load_state_dict_pre_hooks, hook, prepend)
 
     def register_load_state_dict_post_hook(
         self, hook: Hook, prepend: bool = False
     ) -> RemovableHandle:
         """`hook(optimizer)`"""
-        return _register(self._optimizer_load_state_dict_post_hooks, hook, prepend)
+        return _add_hook(self._optimizer_load_state_dict_post_hooks, hook, prepend)

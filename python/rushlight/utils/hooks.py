@@ -1,9 +1,10 @@
-"""The receipt for a hook."""
+"""Entering a hook in a table, and the receipt for that."""
 
 from __future__ import annotations
 
 import weakref
 from collections import OrderedDict
+from collections.abc import Callable, Iterable
 from itertools import count
 from typing import Any, Self
 
@@ -41,3 +42,19 @@ class RemovableHandle:
         extras = [extra for extra in (rest[0] if rest else ()) if extra is not None]
         self._refer_to(OrderedDict() if hooks is None else hooks, extras)
         _ids = count(max(next(_ids), self.id + 1))
+
+
+def _add_hook(
+    table: OrderedDict[int, Any],
+    hook: Callable[..., Any],
+    prepend: bool = False,
+    options: Iterable[tuple[OrderedDict[int, Any], bool]] = (),
+) -> RemovableHandle:
+    """Enters `hook` in `table`, and its id in the table of each option that is chosen."""
+    chosen = [option for option, is_chosen in options if is_chosen]
+    handle = RemovableHandle(table, extra_dict=chosen)
+    table[handle.id] = hook
+    table.move_to_end(handle.id, last=not prepend)
+    for option in chosen:
+        option[handle.id] = True
+    return handle

@@ -31,8 +31,8 @@ def _confined(places: Tensor, size: int, padding_mode: str, align_corners: bool)
         return places
     if padding_mode == "reflection":
         places = _reflected(places, size, align_corners)
-    is_inner = (places > 0) & (places < size - 1)
-    return aten.where(is_inner, places, places.detach().clamp(0, size - 1))
+    # NaN goes to the first pixel, and the edges pass no gradient.
+    return aten.where(places > 0, aten.where(places < size - 1, places, size - 1), 0)
 
 
 def _taps(
@@ -45,9 +45,13 @@ def _taps(
     if mode != "bicubic":
         places = _confined(places, size, padding_mode, align_corners)
     base = places.detach().round() if mode == "nearest" else places.detach().floor()
-    beyond = places - base
-    weights = {0: beyond * 0 + 1} if mode == "nearest" else {0: 1 - beyond, 1: beyond}
-    if mode == "bicubic":
+    if mode == "nearest":  # The grid still gets a gradient, of zeros.
+        weights = {0: places.nan_to_num() * 0 + 1}
+    elif mode == "bilinear":
+        beyond = places - base
+        weights = {0: 1 - beyond, 1: beyond}
+    else:
+        beyond = places - base
         weights = {step: _cubic((beyond - step).abs()) for step in range(-1, 3)}
     for step, weight in weights.items():
         pixel = base + step

@@ -97,8 +97,7 @@ def multilabel_soft_margin_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    # log(sigmoid(-x)) is log(sigmoid(x)) - x.
-    losses = (1 - target) * input - aten.log_sigmoid(input)
+    losses = (target - 1) * aten.log_sigmoid(-input) - target * aten.log_sigmoid(input)
     losses = losses if weight is None else losses * weight
     return _reduction.apply(losses.mean(-1), reduction, size_average, reduce)
 

@@ -69,6 +69,8 @@ def multi_head_attention_forward(
         raise AssertionError(f"attention takes all 2 or all 3 dimensions, but got {shapes}")
     if query.shape[-1] != embed_dim_to_check:
         raise AssertionError(f"attention: {list(query.shape)} lacks {embed_dim_to_check} features")
+    if (bias_k is None) != (bias_v is None):
+        raise AssertionError("attention takes both bias_k and bias_v, or neither")
     if is_causal and attn_mask is None:
         raise RuntimeError("attention: is_causal only describes attn_mask, which must be given")
     is_batched, is_self_attention = query.ndim == 3, query is key is value

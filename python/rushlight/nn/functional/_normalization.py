@@ -65,6 +65,8 @@ def instance_norm(
         raise ValueError(
             f"instance_norm needs more than 1 value per channel, but got {list(input.shape)}"
         )
+    if (running_mean is None) != (running_var is None):
+        raise ValueError("instance_norm takes both running_mean and running_var, or neither")
     if running_mean is not None and running_var is not None:
         with no_grad():
             wide = promote_types(input.dtype, promote_types(running_mean.dtype, float32))

@@ -77,8 +77,12 @@ def _per_rank(function: Callable[..., Any], ranks: Iterable[int] = (1, 2, 3)) ->
     return [partial(function, rank) for rank in ranks]
 
 
-def _with_indices(pool: Callable[..., Any]) -> Callable[..., Any]:
+def _with_indices(pool: Callable[..., Any], place: int) -> Callable[..., Any]:
+    """`pool` with `return_indices`, which is its argument number `place`, always True."""
+
     def pool_with_indices(*args: Any, **kwargs: Any) -> Any:
+        if len(args) > place:
+            return pool(*args[:place], True, *args[place + 1 :], **kwargs)
         return pool(*args, **kwargs | {"return_indices": True})
 
     return pool_with_indices
@@ -224,11 +228,11 @@ adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = _per_rank(_adapt
 fractional_max_pool2d, fractional_max_pool3d = _per_rank(_fractional_max_pool, (2, 3))
 lp_pool1d, lp_pool2d, lp_pool3d = _per_rank(_lp_pool)
 max_unpool1d, max_unpool2d, max_unpool3d = _per_rank(_max_unpool)
-max_pool1d_with_indices = _with_indices(max_pool1d)
-max_pool2d_with_indices = _with_indices(max_pool2d)
-max_pool3d_with_indices = _with_indices(max_pool3d)
-adaptive_max_pool1d_with_indices = _with_indices(adaptive_max_pool1d)
-adaptive_max_pool2d_with_indices = _with_indices(adaptive_max_pool2d)
-adaptive_max_pool3d_with_indices = _with_indices(adaptive_max_pool3d)
-fractional_max_pool2d_with_indices = _with_indices(fractional_max_pool2d)
-fractional_max_pool3d_with_indices = _with_indices(fractional_max_pool3d)
+max_pool1d_with_indices = _with_indices(max_pool1d, 6)
+max_pool2d_with_indices = _with_indices(max_pool2d, 6)
+max_pool3d_with_indices = _with_indices(max_pool3d, 6)
+adaptive_max_pool1d_with_indices = _with_indices(adaptive_max_pool1d, 2)
+adaptive_max_pool2d_with_indices = _with_indices(adaptive_max_pool2d, 2)
+adaptive_max_pool3d_with_indices = _with_indices(adaptive_max_pool3d, 2)
+fractional_max_pool2d_with_indices = _with_indices(fractional_max_pool2d, 4)
+fractional_max_pool3d_with_indices = _with_indices(fractional_max_pool3d, 4)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import warnings
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from rushlight import Tensor, is_grad_enabled
 from rushlight.autograd.function import Function
-from rushlight.utils.hooks import RemovableHandle
+from rushlight.utils.hooks import RemovableHandle, _add_hook
 
 if TYPE_CHECKING:
     from rushlight.nn.modules.module import Module
@@ -37,19 +37,6 @@ class HookTables:
 for_all_modules = HookTables()
 
 
-def add(
-    table: Hooks, hook: Hook, prepend: bool = False, options: Iterable[tuple[Hooks, bool]] = ()
-) -> RemovableHandle:
-    """Enters `hook` in `table`, and its id in the table of each option that is chosen."""
-    chosen = [option for option, is_chosen in options if is_chosen]
-    handle = RemovableHandle(table, extra_dict=chosen)
-    table[handle.id] = hook
-    table.move_to_end(handle.id, last=not prepend)
-    for option in chosen:
-        option[handle.id] = True
-    return handle
-
-
 def add_forward(
     owner: HookTables | Module, hook: Hook, prepend: bool, with_kwargs: bool, always_call: bool
 ) -> RemovableHandle:
@@ -57,7 +44,7 @@ def add_forward(
         (owner._forward_hooks_with_kwargs, with_kwargs),
         (owner._forward_hooks_always_called, always_call),
     ]
-    return add(owner._forward_hooks, hook, prepend, options)
+    return _add_hook(owner._forward_hooks, hook, prepend, options)
 
 
 def add_backward(
@@ -66,7 +53,7 @@ def add_backward(
     if owner._is_full_backward_hook not in (None, is_full):
         raise RuntimeError("full backward hooks cannot be mixed with the deprecated kind")
     owner._is_full_backward_hook = is_full
-    return add(owner._backward_hooks, hook, prepend)
+    return _add_hook(owner._backward_hooks, hook, prepend)
 
 
 class _Tap(Function):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 from rushlight import Tensor
@@ -217,8 +218,20 @@ class Threshold(_MaybeInPlace):
 class Hardtanh(_MaybeInPlace):
     _shown = "min_val max_val"
 
-    def __init__(self, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> None:
+    def __init__(
+        self,
+        min_val: float = -1.0,
+        max_val: float = 1.0,
+        inplace: bool = False,
+        min_value: float | None = None,
+        max_value: float | None = None,
+    ) -> None:
         super().__init__(inplace)
+        if min_value is not None or max_value is not None:
+            message = "min_value and max_value are deprecated; pass min_val and max_val"
+            warnings.warn(message, FutureWarning, stacklevel=2)
+            min_val = min_val if min_value is None else min_value
+            max_val = max_val if max_value is None else max_value
         if max_val <= min_val:
             raise AssertionError(f"max_val {max_val} must be above min_val {min_val}")
         self.min_val, self.max_val = min_val, max_val

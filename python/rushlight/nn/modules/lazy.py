@@ -56,7 +56,11 @@ def postpone(layer: Any, names: str, device: Any, dtype: Any) -> None:
 def materialize(layer: Any, **shapes: Sequence[int]) -> None:
     """Gives shapes and first values to the named tensors, unless a state dict has done so."""
     pending = [name for name in shapes if is_lazy(getattr(layer, name))]
+    if not pending:
+        return
+    loaded = [(x, x.detach().clone()) for x in layer._saved_tensors().values() if not is_lazy(x)]
     for name in pending:
         getattr(layer, name).materialize(shapes[name])
-    if pending:
-        layer.reset_parameters()
+    layer.reset_parameters()
+    for tensor, values in loaded:
+        tensor.detach().copy_(values)

@@ -13,7 +13,8 @@ from rushlight.nn.modules import _hooks, _state
 from rushlight.nn.modules._hooks import Hook, Hooks, for_all_modules
 from rushlight.nn.modules._state import _IncompatibleKeys
 from rushlight.nn.parameter import Buffer, Parameter, is_lazy
-from rushlight.utils.hooks import RemovableHandle
+from rushlight.utils._gradients import clear_gradients
+from rushlight.utils.hooks import RemovableHandle, _add_hook
 
 _EXTRA_STATE_KEY_SUFFIX = "_extra_state"
 _REGISTRIES = ("_parameters", "_buffers", "_modules")
@@ -26,7 +27,7 @@ _registration_hooks: dict[str, Hooks] = {registry: OrderedDict() for registry in
 
 
 def register_module_forward_pre_hook(hook: Hook) -> RemovableHandle:
-    return _hooks.add(_global_forward_pre_hooks, hook)
+    return _add_hook(_global_forward_pre_hooks, hook)
 
 
 def register_module_forward_hook(
@@ -36,7 +37,7 @@ def register_module_forward_hook(
 
 
 def register_module_full_backward_pre_hook(hook: Hook) -> RemovableHandle:
-    return _hooks.add(_global_backward_pre_hooks, hook)
+    return _add_hook(_global_backward_pre_hooks, hook)
 
 
 def register_module_full_backward_hook(hook: Hook) -> RemovableHandle:
@@ -48,15 +49,15 @@ def register_module_backward_hook(hook: Hook) -> RemovableHandle:
 
 
 def register_module_parameter_registration_hook(hook: Hook) -> RemovableHandle:
-    return _hooks.add(_registration_hooks["_parameters"], hook)
+    return _add_hook(_registration_hooks["_parameters"], hook)
 
 
 def register_module_buffer_registration_hook(hook: Hook) -> RemovableHandle:
-    return _hooks.add(_registration_hooks["_buffers"], hook)
+    return _add_hook(_registration_hooks["_buffers"], hook)
 
 
 def register_module_module_registration_hook(hook: Hook) -> RemovableHandle:
-    return _hooks.add(_registration_hooks["_modules"], hook)
+    return _add_hook(_registration_hooks["_modules"], hook)
 
 
 def _addindent(text: str, spaces: int) -> str:
@@ -145,6 +146,9 @@ def _all_parameters(root: Module) -> Iterator[Parameter]:
     while pending:
         module = pending.pop()
         if id(module) not in seen:
+            if module.__class__.named_modules is not Module.named_modules:
+                yield from (each for _, each in root.named_parameters() if id(each) not in seen)
+                return
             seen[id(module)] = module
             for parameter in module._parameters.values():
                 if id(parameter) not in seen:
@@ -205,7 +209,7 @@ class Module:
     ) -> RemovableHandle:
         """`hook(module, args[, kwargs])` runs before `forward`, and may return new arguments."""
         options = [(self._forward_pre_hooks_with_kwargs, with_kwargs)]
-        return _hooks.add(self._forward_pre_hooks, hook, prepend, options)
+        return _add_hook(self._forward_pre_hooks, hook, prepend, options)
 
     def register_forward_hook(
         self,
@@ -220,7 +224,7 @@ class Module:
 
     def register_full_backward_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
         """`hook(module, grad_output)` may return other gradients for the outputs."""
-        return _hooks.add(self._backward_pre_hooks, hook, prepend)
+        return _add_hook(self._backward_pre_hooks, hook, prepend)
 
     def register_full_backward_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
         """`hook(module, grad_input, grad_output)` may return other gradients for the inputs."""
@@ -393,7 +397,7 @@ class Module:
         )
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
-        if recurse and self.__class__.named_parameters is Module.named_parameters:
+        if recurse and getattr(self.named_parameters, "__func__", None) is Module.named_parameters:
             return _all_parameters(self)
         return (parameter for _, parameter in self.named_parameters(recurse=recurse))
 
@@ -433,12 +437,7 @@ class Module:
         return self
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        for parameter in self.parameters():
-            if set_to_none:
-                parameter.grad = None
-            elif (gradient := parameter.grad) is not None:
-                parameter.grad = gradient.detach() if gradient.requires_grad else gradient
-                parameter.grad.zero_()
+        clear_gradients(self.parameters(), set_to_none)
 
     # Conversion
 
@@ -515,11 +514,11 @@ class Module:
 
     def register_state_dict_pre_hook(self, hook: Hook) -> RemovableHandle:
         """`hook(module, prefix, keep_vars)` runs before the module's entries are made."""
-        return _hooks.add(self._state_dict_pre_hooks, hook)
+        return _add_hook(self._state_dict_pre_hooks, hook)
 
     def register_state_dict_post_hook(self, hook: Hook) -> RemovableHandle:
         """`hook(module, state_dict, prefix, local_metadata)` may edit the state dict."""
-        return _hooks.add(self._state_dict_hooks, hook)
+        return _add_hook(self._state_dict_hooks, hook)
 
     _register_state_dict_hook = register_state_dict_post_hook
 
@@ -531,11 +530,11 @@ class Module:
         self, hook: Hook, with_module: bool = False
     ) -> RemovableHandle:
         bound = _state.HookOfModule(hook, self) if with_module else hook
-        return _hooks.add(self._load_state_dict_pre_hooks, bound)
+        return _add_hook(self._load_state_dict_pre_hooks, bound)
 
     def register_load_state_dict_post_hook(self, hook: Hook) -> RemovableHandle:
         """`hook(module, incompatible_keys)` may edit the lists of missing and unexpected keys."""
-        return _hooks.add(self._load_state_dict_post_hooks, hook)
+        return _add_hook(self._load_state_dict_post_hooks, hook)
 
     def _saved_tensors(self) -> dict[str, Tensor]:
         transient = self._non_persistent_buffers_set

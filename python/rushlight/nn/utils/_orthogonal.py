@@ -19,7 +19,7 @@ def _identity_like(matrix: Tensor) -> Tensor:
 
 def _skew(tall: Tensor) -> Tensor:
     square = aten.pad(tall.tril(), (0, tall.size(-2) - tall.size(-1)))
-    return square - square.mT
+    return square - square.mH
 
 
 def _exponential(tall: Tensor) -> Tensor:
@@ -75,6 +75,8 @@ class _Orthogonal(Module):
         super().__init__()
         if orthogonal_map not in _MAPS:
             raise ValueError(f"orthogonal_map must be one of {list(_MAPS)}, not {orthogonal_map!r}")
+        if orthogonal_map == "householder" and weight.is_complex():
+            raise ValueError("the orthogonal_map 'householder' does not take a complex weight")
         self.shape, self.orthogonal_map = weight.shape, orthogonal_map
         self.register_buffer("base", None)
         self.use_trivialization = use_trivialization
@@ -99,5 +101,5 @@ class _Orthogonal(Module):
             return self._upright(_find_reflections(tall))
         filler = tall.new_empty(*tall.shape[:-1], tall.size(-2) - tall.size(-1)).normal_()
         rotation, triangle = aten.linalg_qr(aten.cat([tall, filler], -1))
-        self.base: Tensor | None = rotation * triangle.diagonal(0, -2, -1).sign()[..., None, :]
+        self.base: Tensor | None = rotation * triangle.diagonal(0, -2, -1).sgn()[..., None, :]
         return rushlight.zeros_like(Q) - _identity_like(Q)

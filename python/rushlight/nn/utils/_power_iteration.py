@@ -33,9 +33,9 @@ def refine(matrix: Tensor, left: Tensor, right: Tensor, count: int, eps: float) 
     """Updates `left` and then `right`, `count` times."""
     for _ in range(count):
         left.copy_(normalize(matrix @ right, dim=0, eps=eps))
-        right.copy_(normalize(matrix.T @ left, dim=0, eps=eps))
+        right.copy_(normalize(matrix.mH @ left, dim=0, eps=eps))
 
 
 def estimate(matrix: Tensor, left: Tensor, right: Tensor) -> Tensor:
     # Copies, because another call may refine the vectors before this one's backward pass.
-    return left.clone() @ (matrix @ right.clone())
+    return left.clone().conj() @ (matrix @ right.clone())

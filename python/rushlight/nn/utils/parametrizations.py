@@ -92,6 +92,7 @@ def orthogonal(
     weight = _tensor_named(module, name)
     if weight.ndim < 2:
         raise ValueError(f"only matrices can be orthogonal, but '{name}' is {list(weight.shape)}")
-    usual = "matrix_exp" if weight.size(-2) == weight.size(-1) else "householder"
+    is_square = weight.size(-2) == weight.size(-1)
+    usual = "matrix_exp" if is_square or weight.is_complex() else "householder"
     step = _Orthogonal(weight, orthogonal_map or usual, use_trivialization)
     return register_parametrization(module, name, step, unsafe=True)

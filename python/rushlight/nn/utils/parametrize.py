@@ -130,7 +130,9 @@ def _give_own_class(module: Module) -> None:
         vars(twin).update(copy.deepcopy(vars(self), memo))
         return twin
 
-    members = {"__getstate__": __getstate__, "__deepcopy__": __deepcopy__}
+    members: dict[str, Any] = {"__getstate__": __getstate__}
+    if not hasattr(module, "__deepcopy__"):
+        members["__deepcopy__"] = __deepcopy__
     module.__class__ = type(f"Parametrized{type(module).__name__}", (type(module),), members)
     module.parametrizations = ModuleDict()
 

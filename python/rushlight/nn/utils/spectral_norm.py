@@ -22,7 +22,7 @@ class SpectralNorm(DerivingHook):
         original, left, right = (getattr(module, f"{self.name}_{x}") for x in ("orig", "u", "v"))
         matrix = power.as_matrix(original, self.dim)
         if module.training if do_power_iteration is None else do_power_iteration:
-            power.refine(matrix.T, right, left, self.n_power_iterations, self.eps)
+            power.refine(matrix.mH, right, left, self.n_power_iterations, self.eps)
         return original / power.estimate(matrix, left, right)
 
     @classmethod
