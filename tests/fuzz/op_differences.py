@@ -1,6 +1,5 @@
 """Where a step of a random program may differ from PyTorch, and why."""
 
-import json
 import re
 from dataclasses import dataclass
 
@@ -33,7 +32,6 @@ FIRST_CHECKS = (
     "single memory location|more than 1 value per channel|have the destination's dtype"
     "|Expected (a long tensor|dtype int64) for index"
 )
-WRITES = r"_\(|assign|increase|out="
 
 
 def _has_tied_strides(tensor):
@@ -64,14 +62,11 @@ class Difference:
     def _has_huge_floats(self):
         return any(x.dtype != np.int64 and not (abs(x) < 2**31).all() for x in self.values)
 
-    def _has_partial_source(self):
-        shapes = [
-            re.search(r"view\((\[.*?\])\).*new\((\[.*?\])", each.code)
-            for each in self.steps
-            if "scatter_reduce" in each.code
-        ]
-        count = lambda shape: np.prod(json.loads(shape))
-        return any(each is None or count(each[1]) < count(each[2]) for each in shapes)
+    def _may_overflow(self):
+        """Whether some of the factors of a product could pass the largest float."""
+        is_half = any("torch.float16" in each.code for each in self.steps)
+        bits = [np.log2(np.maximum(abs(x), 1)).sum() for x in self.values]
+        return not sum(bits) < (15 if is_half else 127)
 
     def _has_tiny_floats(self):
         return any(((abs(x) < 2**-100) & (x != 0)).any() for x in self.values)
@@ -89,12 +84,13 @@ class Difference:
     def _in_leniency(self):
         if not self._says(SAFEGUARDS):
             return "we compute what PyTorch does not"
-        if self._says("must match|mismatch"):
-            if self.steps[-1].kind == "gradient" or self._calls("matmul.*out="):
-                return "PyTorch fails on the gradient of a partial source, or on a strided out"
+        if self._says("must match|mismatch") and self._calls("matmul.*out="):
+            return "PyTorch fails on a strided out"
         if self._says("out=... arguments") and self.values[0].dtype == np.int64:
             return "we let an input with a history give integers to an out"
-        if self._says("returns multiple views") and not self.inputs[0].requires_grad:
+        if self._says("returns multiple views") and (
+            self._says("another view of its base") or not self.inputs[0].requires_grad
+        ):
             return "we let a part of a split gain a history"
         is_view = bool(self.inputs) and self.inputs[0]._base is not None
         has_history = is_view and not self.inputs[0]._base.is_leaf
@@ -151,16 +147,8 @@ class Difference:
         if self.steps[-1].kind == "gradient":
             if self._follows(r"batch_norm.*\[1::2\]"):
                 return "PyTorch's gradient ignores the stride of a batch norm's weight"
-            if self._follows("scatter_reduce.*'prod'") and self._has_partial_source():
-                return "PyTorch gives a gradient to factors that no index names"
             if self._follows("(amax|amin)', include_self=False"):
                 return "PyTorch shares a gradient with an equal element that was left out"
-            if (
-                self._calls(r"\[\{1\}\]")
-                and self.inputs[1]._base is not None
-                and self._follows(WRITES)
-            ):
-                return "PyTorch forgets the uses of a view once its base has been written"
         if self._calls("scaled_dot_|interpolate|conv") and self._has_huge_floats():
             return "a number that is not finite met a weight of 0 in one library"
         if self._calls(r"\.mode") and any(np.isnan(x).any() for x in self.values):
@@ -169,9 +157,13 @@ class Difference:
             return "PyTorch's remainder is NaN if the quotient overflows"
         if self._calls("median") and 0 in self.inputs[0].stride():
             return "PyTorch's median reads past a broadcast element"
-        if self._calls("prod") and self._says("nan|inf"):
+        if self._calls("prod") and self._says("nan|inf") and self._may_overflow():
             return "a product overflows in one order of its factors"
-        if self._follows("prod") and self._says(r"(?s)PyTorch has.*(nan|inf)"):
+        if (
+            self._follows("prod")
+            and self._says(r"(?s)PyTorch has.*(nan|inf)")
+            and self._may_overflow()
+        ):
             return "PyTorch's product overflows"
         if self._says(r"j[,\])]") and self._says("nan"):
             return "complex arithmetic met a number that is not finite"

@@ -36,6 +36,7 @@ class Steps:
     def __init__(self, random, variables):
         self.random, self.variables = random, variables
         self.count = 0
+        self.has_restrided = self.has_graph_of_gradient = False
         self.has_gradients = random.random() < 0.45
         self.dtypes = random.choices(COMMON_DTYPES, k=2)
         if self.one_in(3):
@@ -281,6 +282,7 @@ class Steps:
                 break
             shape = [max(size - 1, 1) for size in shape]
         offset = self.pick(None, self.random.randint(0, max(spare, 0)))
+        self.has_restrided = True
         return f"{{0}}.as_strided({shape}, {strides}, {offset})"
 
     def copy(self, x):
@@ -421,7 +423,8 @@ class Steps:
 
         def scatter():
             dim, index, shape = self.along(x, not is_sum)
-            source = self.like(x, self.pick(shape, x.shape))
+            # PyTorch's gradients are wrong, or fail, for a source that is larger than the index.
+            source = self.like(x, shape if self.has_gradients else self.pick(shape, x.shape))
             if not is_sum:
                 return f"scatter{suffix}({dim}, {index}, {self.pick(source, source, 2)})"
             how = f"'{self.word('sum prod amax amin')}', include_self={self.one_in(2)}"
@@ -486,8 +489,18 @@ class Steps:
         if self.one_in(4):
             seed = self.like(self.variables[self.operands[0]])
             return f"backward({{0}}, {seed}, {self.pick(0, -1)})"
+        names = [name for name in names if self.has_definite_gradient(self.variables[name])]
         if self.one_in(3) and names:
             inputs = f"[{self.named(self.random.choice(names))}]"
         else:
             inputs = "leaves"
-        return f"gradient({{0}}, {inputs}, {self.one_in(3)})"
+        create_graph = self.one_in(3)
+        self.has_graph_of_gradient |= create_graph
+        return f"gradient({{0}}, {inputs}, {create_graph})"
+
+    def has_definite_gradient(self, x):
+        """Whether both libraries must agree on which later values count as uses of `x`."""
+        if x._base is not None and (x._version > 0 or self.has_restrided):
+            return False  # A use may be charged to the base instead.
+        # A derivative may read either an op's input or its result.
+        return not self.has_graph_of_gradient or any(x is each for each in self.variables["leaves"])

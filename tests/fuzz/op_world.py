@@ -12,8 +12,8 @@ class World:
 
     def __init__(self, torch, device="cpu"):
         self.torch, self.device, self.leaves = torch, device, []
-        helpers = "new at leaf assign increase without_grad gradient backward leaves torch".split()
-        self.variables = {name: getattr(self, name) for name in helpers}
+        helpers = "new at leaf assign increase without_grad restride_base gradient backward leaves"
+        self.variables = {name: getattr(self, name) for name in [*helpers.split(), "torch"]}
         self.variables |= {"S": np.s_, "inf": math.inf, "nan": math.nan, "F": torch.nn.functional}
 
     def run(self, line):
@@ -67,9 +67,20 @@ class World:
         with self.torch.no_grad():
             return action()
 
+    def restride_base(self, tensor, shape, strides, offset):
+        """`as_strided`, with the gradient that PyTorch drops for what lies outside `tensor`."""
+        offset = tensor.storage_offset() if offset is None else offset
+        base = tensor._base
+        if base is None or base.dtype != tensor.dtype or tensor.is_leaf or not base.requires_grad:
+            return tensor.as_strided(shape, strides, offset)
+        result = base.as_strided(shape, strides, offset)
+        return result.conj() if base.is_conj() != tensor.is_conj() else result
+
     def backward(self, output, seed, which):
-        """The `grad` of one leaf, which later steps may write to."""
-        output.backward(seed, retain_graph=True)
+        """The `grad` of one leaf, which later steps may write to. PyTorch may keep a view of the
+        seed as that, and then add to it, so it gets a copy."""
+        is_reference = self.torch.__name__ == "torch"
+        output.backward(seed.detach().clone() if is_reference else seed, retain_graph=True)
         grad = self.leaves[which].grad if self.leaves else None
         return seed.clone() if grad is None else grad
 

@@ -115,7 +115,7 @@ class Pair:
             self._compare(step, self.theirs, before)
         except Mismatch:
             if self._matches_careful_run(step, inputs, before, theirs):
-                raise Parted("ours is PyTorch's result on copies of what was overwritten") from None
+                raise Parted("ours is the result of a careful run of PyTorch") from None
             raise
         return "agree"
 
@@ -135,18 +135,20 @@ class Pair:
             self.has_failed_write = True
 
     def _matches_careful_run(self, step, inputs, before, error):
-        """PyTorch refuses some writes that overlap an input, leaves the others undefined, and
-        refuses a gradient if a saved tensor has changed. We may give the right answer instead."""
+        """PyTorch refuses some writes that overlap an input, leaves the others undefined, refuses a
+        gradient if a saved tensor has changed, and drops part of that of `as_strided`. We may give
+        the right answer instead."""
         overlaps = step.writes and any(
             np.intersect1d(addresses(inputs[0]), addresses(each)).size or "memory" in str(error)
             for each in inputs[1:]
         )
-        if not overlaps and "modified by an inplace" not in str(error):
+        may_drop = step.kind == "gradient" and any(each.kind == "restride" for each in self.done)
+        if not overlaps and not may_drop and "modified by an inplace" not in str(error):
             return False
         careful = World(torch)
         with torch.autograd.graph.saved_tensors_hooks(lambda x: x.detach().clone(), lambda x: x):
             for earlier in self.done:
-                careful.run(earlier.line())
+                careful.run(re.sub(r"(\w+)\.as_strided\(", r"restride_base(\1, ", earlier.line()))
             if (error := careful.run(step.line(copy_inputs=overlaps))) is not None:
                 raise Mismatch("leniency", repr(error))
         self._compare(step, careful, before)
@@ -171,8 +173,6 @@ class Pair:
             raise Parted("a constant gradient has a graph in one library")
         with suppress(RuntimeError):  # PyTorch's, for a part of a split that has been written.
             expect("is_leaf", mine.is_leaf, other.is_leaf)
-        if step.kind == "gradient" and len(sharing(ours, step.result)[1]) < len(shared[1]):
-            raise Parted("PyTorch keeps a view of the seed as a grad")
         expect("aliasing", sharing(ours, step.result), shared)
         is_new = len(shared[1]) <= 1
         if is_new and mine.is_contiguous() and layout_of(mine) != layout_of(other):

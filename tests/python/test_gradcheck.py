@@ -47,6 +47,13 @@ CASES = {
     "selection": lambda x, y: (x.where(x > y, y), F.threshold(x, 0.5, 0), x.clone().fill_(y[0, 0])),
     "views": lambda x, y: (x.view(4, 3).permute(1, 0), x[1, 1:].expand(2, 3), *x.t().split([1, 3])),
     "strided": lambda x, y: (x.as_strided((3, 3), (2, 1)), x.unfold(1, 2, 1)),
+    "beyond a view": lambda x, y: (
+        x[1].as_strided((3, 3), (2, 1), 1),
+        x[:, ::2].as_strided((4,), (1,)),
+        x[0, :2].expand(2, 2).as_strided((5,), (1,)),
+        x[:0].as_strided((), (), 7),
+        rl.complex(x, y).conj()[0].as_strided((6,), (1,)).imag,
+    ),
     "copies": lambda x, y: (x.to(copy=True), x.flip(0), rl.cat([x, y]), F.pad(x, (1, -1))),
     "reads": lambda x, y: (
         x[ROWS],

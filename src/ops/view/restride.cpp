@@ -8,6 +8,7 @@
 #include "rushlight/ops/pointwise/arithmetic.h"
 #include "rushlight/ops/reduction/sum.h"
 #include "rushlight/ops/view/view.h"
+#include "rushlight/tensor/conjugation.h"
 
 namespace rushlight::ops {
 namespace {
@@ -41,6 +42,14 @@ struct Geometry {
     return last + 1;
   }
 
+  /// Whether this has no gaps, and `other` lies within it.
+  bool surely_holds(const Geometry& other) const {
+    return end() - offset == product(sizes) && overlapping_dim() < 0 && other.offset >= offset &&
+           other.end() <= end();
+  }
+
+  Tensor view_of(const Tensor& flat) const { return as_strided(flat, sizes, strides, offset); }
+
   Shape sizes;
   Shape strides;
   int64_t offset;
@@ -51,7 +60,7 @@ void add_at(const Tensor& flat, Geometry geometry, const Tensor& values) {
   if (values.numel() == 0) return;
   const int64_t dim = geometry.overlapping_dim();
   if (dim < 0) {
-    add.in_place(as_strided(flat, geometry.sizes, geometry.strides, geometry.offset), values);
+    add.in_place(geometry.view_of(flat), values);
     return;
   }
   const int64_t count = std::exchange(geometry.sizes[dim], 1);
@@ -64,21 +73,44 @@ void add_at(const Tensor& flat, Geometry geometry, const Tensor& values) {
   }
 }
 
-/// The gradient of the view `from`, given that of the view `to` of the same storage.
-Tensor strided_gradient(Geometry from, Geometry to, const Tensor& grad) {
+/// The gradient of the view `from`, given that of the view `to` of the same storage. The places of
+/// `skipped` get none.
+Tensor strided_gradient(Geometry from, Geometry to, const Tensor& grad,
+                        std::optional<Geometry> skipped = {}) {
   if (grad.numel() == 0 || product(from.sizes) == 0) return zeros(from.sizes, grad.options());
-  const int64_t start = std::min(from.offset, to.offset);
+  if (skipped && product(skipped->sizes) == 0) skipped.reset();
+  const int64_t start = std::min({from.offset, to.offset, skipped.value_or(to).offset});
   from.offset -= start;
   to.offset -= start;
-  Tensor flat = zeros({std::max(from.end(), to.end())}, grad.options());
+  if (skipped) skipped->offset -= start;
+  Tensor flat =
+      zeros({std::max({from.end(), to.end(), skipped.value_or(to).end()})}, grad.options());
   add_at(flat, to, grad);
+  const auto elements_at_each_place = [&](const Geometry& geometry) {
+    Tensor counts = zeros(flat.sizes(), grad.options());
+    add_at(counts, geometry, expand(ones({}, grad.options()), geometry.sizes));
+    return counts;
+  };
+  if (skipped) flat = where(to_dtype(elements_at_each_place(*skipped), DType::Bool), 0, flat);
   if (from.overlapping_dim() >= 0) {
     // Elements that share a place share its gradient.
-    const Tensor sharers = zeros_like(flat);
-    add_at(sharers, from, expand(ones({}, grad.options()), from.sizes));
+    const Tensor sharers = elements_at_each_place(from);
     flat = flat / where(to_dtype(sharers, DType::Bool), sharers, 1);
   }
-  return as_strided(flat, from.sizes, from.strides, from.offset);
+  return from.view_of(flat);
+}
+
+void derive_as_strided(Recorder& r, const Tensor& self, IntList, IntList, OptionalInt) {
+  const Geometry from(self);
+  const Geometry to(r.result());
+  r.gradient(self, [from, to](const Tensor& grad) { return strided_gradient(from, to, grad); });
+  // The result may reach elements of the base that `self` lacks.
+  const Tensor base = self.base();
+  if (!base.defined() || base.dtype() != self.dtype() || from.surely_holds(to)) return;
+  const bool flips = is_marked_conjugate(base) != is_marked_conjugate(self);
+  r.gradient(base, [whole = Geometry(base), from, to, flips](const Tensor& grad) {
+    return strided_gradient(whole, to, flips ? conjugated(grad) : grad, from);
+  });
 }
 
 Tensor permuted(const Tensor& self, IntList dims) {
@@ -156,12 +188,7 @@ const Op<Tensor(const Tensor&, IntList, IntList, OptionalInt)> as_strided{
          [](const Tensor& self, IntList size, IntList stride, OptionalInt offset) {
            return self.view_as_strided(size, stride, offset.value_or(self.offset()));
          },
-     .derivative =
-         [](Recorder& r, const Tensor& self, IntList, IntList, OptionalInt) {
-           r.gradient(self, [from = Geometry(self), to = Geometry(r.result())](const Tensor& grad) {
-             return strided_gradient(from, to, grad);
-           });
-         },
+     .derivative = derive_as_strided,
      .forms = kAllForms}};
 
 const Op<Tensor(const Tensor&, int64_t, int64_t, int64_t)> unfold{
