@@ -146,17 +146,32 @@ Block choose_block(Iteration& space, bool simt) {
 }
 
 /// A GPU fills its memory bus only if a program moves some kilobytes.
-Block flat_gpu_block(List<Strided> arrays) {
+Block enlarged_for_gpu(Block block, List<Strided> arrays) {
   constexpr int64_t kEnoughToFillTheChip = 1 << 22;
+  constexpr int64_t kProgramBytes = 4096;
+  const Shape& sizes = arrays[0].sizes;
+  if (product(sizes) < kEnoughToFillTheChip) return block;
   int64_t widest = 1;
   for (const Strided& array : arrays) widest = std::max(widest, size_of(array.dtype));
-  if (widest >= 4 || arrays[0].sizes[0] < kEnoughToFillTheChip) return kFlatBlock;
-  return {0, static_cast<int32_t>(4 * int64_t{kFlatBlock.columns} / widest)};
+  const auto may_double = [](int64_t size, int64_t side) {
+    return size >= 8 * side || size % (2 * side) == 0;
+  };
+  while (widest * std::max(block.rows, 1) * block.columns < kProgramBytes) {
+    if (block.rows > 0 && may_double(sizes[sizes.size() - 2], block.rows)) {
+      block.rows *= 2;
+    } else if (may_double(sizes.back(), block.columns)) {
+      block.columns *= 2;
+    } else {
+      break;
+    }
+  }
+  return block;
 }
 
 void launch(SmallVector<Strided, 4>& arrays, const Mapping& mapping, DType common,
             const MapOperands& operands, Block block, bool simt) {
   const Shape& sizes = arrays[0].sizes;
+  if (simt) block = enlarged_for_gpu(block, arrays);
   int64_t blocks = ceil_div(sizes.back(), block.columns);
   if (block.rows > 0) {
     blocks *= ceil_div(sizes[sizes.size() - 2], block.rows) * product(sizes.list().drop_back(2));
@@ -193,7 +208,7 @@ void map_into(const Tensor& out, const Mapping& mapping, DType common,
   if (flat) {
     arrays.push_back({out, {out.numel()}, {1}});
     for (const Tensor* input : operands.tensors) arrays.push_back({*input, {out.numel()}, {1}});
-    launch(arrays, mapping, common, operands, simt ? flat_gpu_block(arrays) : kFlatBlock, simt);
+    launch(arrays, mapping, common, operands, kFlatBlock, simt);
     return;
   }
   Iteration space(out.sizes());
