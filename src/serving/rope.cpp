@@ -24,6 +24,7 @@ struct Tiling {
 struct Treatment {
   bool rotated;
   bool normalized;
+  bool cached;
 };
 
 /// The places of the kernel's arrays: those that all kinds share, and then those of each.
@@ -36,30 +37,19 @@ constexpr int64_t kVector = 8;
 class Program {
  public:
   Program(List<Array> shared, List<Array> own, List<Tile> numbers, const Tile& first_token,
-          Tiling tiling)
-      : shared_(shared), own_(own), numbers_(numbers), tiling_(tiling) {
+          Tiling tiling, Treatment treatment)
+      : shared_(shared), own_(own), numbers_(numbers), tiling_(tiling), treatment_(treatment) {
     const Tile token =
         tiling.tokens == 1 ? first_token : first_token + ir::arange(tiling.tokens).unsqueeze(1);
     token_ = token.to(i64);
     live_ = token < own[kInput].size(0);
-    const Array& out = own[kOut];
-    if (out.rank() == 3) {
-      target_ = token_ * out.stride(0);
-      stored_ = live_;
-      return;
-    }
-    const Tile slot = ir::load(shared[kSlots].pointers({token_}), live_, -1).to(i64);
-    stored_ = checked_index(slot, out.size(0) * out.size(1), slot != -1,
-                            "slot {} is not one of the cache's {}");
-    const Tile page = slot / out.size(1);
-    target_ = page * out.stride(0) + (slot - page * out.size(1)) * out.stride(1);
   }
 
-  void run(const Tile& first_head, Treatment treatment) {
+  void run(const Tile& first_head) {
     const Tile heads = first_head + ir::arange(tiling_.heads);
     heads_ = tiling_.tokens == 1 ? heads.unsqueeze(1) : heads.unsqueeze(1).unsqueeze(2);
-    if (treatment.rotated) {
-      rotate(treatment.normalized);
+    if (treatment_.rotated) {
+      rotate(treatment_.normalized);
     } else {
       copy_from(ir::zeros({}, i64));
     }
@@ -85,17 +75,44 @@ class Program {
     return ir::load(own_[kInput].pointers({token_, heads_, span.columns}), present(span) & live_);
   }
 
-  void store(const Span& span, const Tile& values) const {
+  /// Where each token's heads start in `out`, and which tokens are stored.
+  struct Target {
+    Tile start;
+    Tile stored;
+  };
+
+  /// Undefined unless the heads go to a cache. Each shape of block loads its own, since a GPU's
+  /// threads would otherwise have to exchange them.
+  Tile load_slots() const {
+    if (!treatment_.cached) return {};
+    return ir::load(shared_[kSlots].pointers({token_}), live_, -1);
+  }
+
+  /// This waits for the slots, so it should follow the other loads.
+  Target find_target(const Tile& slots) const {
     const Array& out = own_[kOut];
-    ir::store(out.base + target_ + heads_ * out.stride(-2) + span.columns * out.stride(-1), values,
-              present(span) & stored_);
+    if (!slots.defined()) return {token_ * out.stride(0), live_};
+    const Tile slot = slots.to(i64);
+    const bool paged = out.rank() == 4;
+    const Tile stored = checked_index(slot, paged ? out.size(0) * out.size(1) : out.size(0),
+                                      slot != -1, "slot {} is not one of the cache's {}");
+    if (!paged) return {slot * out.stride(0), stored};
+    const Tile page = slot / out.size(1);
+    return {page * out.stride(0) + (slot - page * out.size(1)) * out.stride(1), stored};
+  }
+
+  void store(const Target& target, const Span& span, const Tile& values) const {
+    const Array& out = own_[kOut];
+    ir::store(out.base + target.start + heads_ * out.stride(-2) + span.columns * out.stride(-1),
+              values, present(span) & target.stored);
   }
 
   void copy_from(const Tile& start) const {
     for (const Tile first : ir::steps(start, depth(), tiling_.columns)) {
       const Tile at = tiling_.whole_vectors ? ir::multiple_of(first, kVector) : first;
       const Span span(at, depth() - at, tiling_.columns);
-      store(span, load(span));
+      const Tile values = load(span);
+      store(find_target(load_slots()), span, values);
     }
   }
 
@@ -154,7 +171,9 @@ class Program {
       spans.emplace_back(2 * count, depth() - 2 * count, tiling_.rest);
     Tiles blocks;
     for (const Span& span : spans) blocks.push_back(load(span).to(real()));
+    const Tile slots = load_slots();
     const Angles angles = load_angles(pairs);
+    const Target target = find_target(slots);
     if (normalized) normalize(spans, blocks);
     if (tiling_.interleaved) {
       Shape shape = blocks[0].shape();
@@ -166,7 +185,7 @@ class Program {
     } else {
       std::tie(blocks[0], blocks[1]) = angles.turn(blocks[0], blocks[1]);
     }
-    for (size_t i = 0; i < spans.size(); ++i) store(spans[i], blocks[i]);
+    for (size_t i = 0; i < spans.size(); ++i) store(target, spans[i], blocks[i]);
     if (!normalized) copy_from(2 * count);
   }
 
@@ -174,10 +193,9 @@ class Program {
   List<Array> own_;
   List<Tile> numbers_;  ///< eps, and the offset of the weights.
   Tiling tiling_;
+  Treatment treatment_;
   Tile token_;
   Tile live_;
-  Tile target_;  ///< Where each token's heads start in `out`.
-  Tile stored_;
   Tile heads_;
 };
 
@@ -186,7 +204,7 @@ void move_blocks(List<Array> arrays, List<Treatment> treatments, List<Tile> numb
                  const Tile& per_program, Tiling tiling) {
   const auto own = [&](size_t kind) { return arrays.slice(kShared + kind * kOwn, kOwn); };
   const auto program = [&](size_t kind, const Tile& token) {
-    return Program(arrays.first(kShared), own(kind), numbers, token, tiling);
+    return Program(arrays.first(kShared), own(kind), numbers, token, tiling, treatments[kind]);
   };
   if (!tiling.simt) {
     const Tile first = ir::program_id(0) * per_program;
@@ -195,7 +213,7 @@ void move_blocks(List<Array> arrays, List<Treatment> treatments, List<Tile> numb
       for (size_t kind = 0; kind < treatments.size(); ++kind) {
         Program heads = program(kind, token);
         for (const Tile head : ir::steps(own(kind)[kInput].size(1).to(i32), tiling.heads))
-          heads.run(head, treatments[kind]);
+          heads.run(head);
       }
     }
     return;
@@ -207,8 +225,7 @@ void move_blocks(List<Array> arrays, List<Treatment> treatments, List<Tile> numb
   const Tile block = ir::program_id(0) - tokens * starts.back();
   for (size_t kind = 0; kind < treatments.size(); ++kind) {
     ir::when((block >= starts[kind]) & (block < starts[kind + 1]), [&] {
-      program(kind, tokens.to(i64) * tiling.tokens)
-          .run((block - starts[kind]) * tiling.heads, treatments[kind]);
+      program(kind, tokens.to(i64) * tiling.tokens).run((block - starts[kind]) * tiling.heads);
     });
   }
 }
@@ -287,13 +304,10 @@ Tiling choose_tiling(List<Heads> kinds, const Rotation& r, bool simt) {
   return tiling;
 }
 
-/// A flat cache is one page.
-Strided target(const Heads& kind) {
-  const Tensor& out = kind.out;
-  if (!kind.cached || out.dim() == 4) return out;
-  return {out,
-          {1, out.size(0), out.size(1), out.size(2)},
-          {0, out.stride(0), out.stride(1), out.stride(2)}};
+/// Pages that follow one another make a flat cache, which spares a division.
+Strided target(const Tensor& out) {
+  if (out.dim() < 4 || out.stride(0) != out.size(1) * out.stride(1)) return out;
+  return {out, {out.size(0) * out.size(1), out.size(2), out.size(3)}, out.strides().drop_front()};
 }
 
 }  // namespace
@@ -318,8 +332,8 @@ void move_heads(std::string_view op, List<Heads> kinds, const Rotation& rotation
   int64_t blocks = 0;
   int64_t width = 1;
   for (const Heads& kind : kinds) {
-    arrays.append(List<Strided>{kind.input, target(kind), kind.weight, kind.bias});
-    treatments.push_back({kind.rotated, kind.normalized});
+    arrays.append(List<Strided>{kind.input, target(kind.out), kind.weight, kind.bias});
+    treatments.push_back({kind.rotated, kind.normalized, kind.cached});
     if (kind.input.dtype() == ir::f64) real = ir::f64;
     blocks += ceil_div(kind.input.size(1), tiling.heads);
     width += kind.input.size(1) * kind.input.size(2);

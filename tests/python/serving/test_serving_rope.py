@@ -168,10 +168,12 @@ def test_norm_over_all_heads():
     )
 
 
-def test_rope_and_store():
+@pytest.mark.parametrize("page_stride", [5, 7])
+def test_rope_and_store(page_stride):
     q, k, v = normal(21, 6, 64), normal(21, 3, 64), normal(21, 3, 40)
     cos, sin = normal(21, 32), normal(21, 32)
-    keys, values = blank(3, 6, 5, 64).permute(1, 2, 0, 3), blank(30, 3, 40, dtype=torch.float16)
+    keys = blank(3, 6, page_stride, 64).permute(1, 2, 0, 3)[:, :5]
+    values = blank(30, 3, 40, dtype=torch.float16)
     slots = rng.permutation(30)[:21]
     slots[[2, 20]] = -1
     got = serving.rope_and_store(q, k, v, cos, sin, None, keys, values, tensor(slots, torch.int32))
