@@ -167,6 +167,9 @@ def measure(
             stack.callback(workers[-1].close)
         for worker in workers:
             worker.reply()
+        if args.device == "cuda":
+            # An idle GPU keeps its highest clock for some 40 ms, which would favour the first side.
+            workers[-1].ask("time")
         turns, end = [], time.monotonic() + SECONDS_PER_WORKLOAD
         while len(turns) < (TURNS if time.monotonic() < end else FEWEST_TURNS):
             turns.append([worker.ask("time") for worker in workers])
