@@ -116,6 +116,8 @@ class Difference:
             "Dimension out|cum\\w+: result type|have no order|without overflow|same dtype"
         ):
             return "PyTorch skips a check for an empty or 0-d tensor"
+        if self._says("without overflow") and self.inputs[0].numel() == 1:
+            return "PyTorch skips a check for a tensor of one element"
         return next((why for why, pattern in REFUSALS.items() if self._says(pattern)), None)
 
     def _in_error(self):

@@ -98,7 +98,8 @@ const Op<Tensor(const Tensor&, DType)> view_dtype{
            const int64_t to = size_of(dtype);
            const auto rescale = [&](int64_t& count) {
              int64_t bytes = 0;
-             if (self.dim() == 0 || (self.strides().back() != 1 && self.numel() > 1) ||
+             if (self.dim() == 0 ||
+                 (self.strides().back() != 1 && self.size(-1) > 1 && self.numel() > 0) ||
                  __builtin_mul_overflow(count, from, &bytes) || bytes % to != 0) {
                fail(
                    "cannot view {} as {} with shape {}, strides {} and offset {}: the last "
