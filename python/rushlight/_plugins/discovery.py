@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import os
-import re
 import sys
 from contextlib import suppress
 from functools import lru_cache
@@ -40,8 +39,38 @@ def _installed(path: tuple[str, ...]) -> dict[str, dict[str, EntryPoint]]:
     return found
 
 
+@lru_cache(maxsize=1)
+def _declarations(path: tuple[str, ...]) -> str | None:
+    """The texts of the lists of entry points that mention GROUP. None if not all are in folders."""
+    for finder in sys.meta_path:
+        is_known = finder is PathFinder or type(finder).__module__ == "_rushlight_redirect"
+        if not is_known and hasattr(finder, "find_distributions"):
+            return None
+    texts = []
+    for folder in path:
+        try:
+            records = [name for name in os.listdir(folder or ".") if name.lower().endswith("-info")]
+        except FileNotFoundError:
+            continue
+        except (OSError, TypeError, ValueError):  # Such as an archive.
+            return None
+        for record in records:
+            with (
+                suppress(OSError),
+                open(f"{folder or '.'}/{record}/entry_points.txt", "rb") as file,
+            ):
+                texts.append(file.read().decode(errors="replace"))
+    return "".join(text for text in texts if GROUP in text)
+
+
+def _is_installed(name: str) -> bool:
+    """Most names are ruled out without `importlib.metadata`, which is slow to import."""
+    texts = _declarations(tuple(sys.path))
+    return (texts is None or name in texts) and name in installed()
+
+
 def _could_name_a_device(name: str) -> bool:
-    return re.fullmatch("[a-z][a-z0-9_]*", name) is not None
+    return name.isascii() and name.isidentifier() and name.islower() and name[0] != "_"
 
 
 def _is_submodule(name: str) -> bool:
@@ -64,7 +93,7 @@ def _check_name(name: str) -> None:
 
 def load(name: str) -> None:
     """Adds the type of device `name`, if an installed plug-in has it."""
-    if name in _C.plugin_device_types() or name not in installed():
+    if name in _C.plugin_device_types() or not _is_installed(name):
         return
     points = installed()[name]
     try:
@@ -92,7 +121,7 @@ def is_plugin(name: str) -> bool:
 
 def device_module(name: str) -> ModuleType | None:
     """What `torch.<name>` is for an installed plug-in. This does not load it."""
-    if not _could_name_a_device(name) or _is_submodule(name) or name not in installed():
+    if not _could_name_a_device(name) or not _is_installed(name) or _is_submodule(name):
         return None
     from rushlight._plugins.module import DeviceModule
 

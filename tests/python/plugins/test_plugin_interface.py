@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -75,11 +76,22 @@ def test_nothing_is_looked_for_until_it_is_named(site):
     site.install().run("""
         from torch import nn, triton
         torch.manual_seed(5), torch.device("cpu"), torch.is_autocast_enabled("cpu")
+        assert not hasattr(torch, "npu")
         assert not {"importlib.metadata", "toy_package"} & set(sys.modules)
-        assert not hasattr(torch, "npu") and hasattr(torch, "toy")
+        assert not hasattr(torch, "to") and hasattr(torch, "toy")
         assert "toy_package" not in sys.modules
         assert torch.toy.device_count() == 2 and not torch.toy.is_initialized()
         assert torch.toy.initial_seed() == 5
+    """)
+
+
+def test_a_package_in_an_archive_is_found(site):
+    archive = shutil.make_archive(site.libraries / "packed", "zip", site.install().folder)
+    shutil.rmtree(site.folder)
+    site.run(f"""
+        assert not hasattr(torch, "toy")
+        sys.path.append({archive!r})
+        assert torch.toy.device_count() == 2
     """)
 
 
