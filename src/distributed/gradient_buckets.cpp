@@ -167,7 +167,12 @@ void GradientBuckets::expect_gradients() {
 
 void GradientBuckets::intercept(int64_t index, Tensor& gradient) {
   Member& member = members_[index];
-  const autograd::Node& node = *member.accumulator;
+  autograd::Node& node = *member.accumulator;
+  // Hooks that were added later may change `grad` too, and the average is of what they leave.
+  if (const Ref<autograd::Hook> own(member.after); node.post_hooks.back() != own) {
+    std::erase(node.post_hooks, own);
+    node.post_hooks.push_back(own);
+  }
   // Autograd would copy it to `grad`, which nothing reads before it is replaced by the average.
   if (armed_ && !is_learning() && member.expected == 1 && member.arrived == 0 &&
       node.pre_hooks.size() == 1 && node.post_hooks.size() == 1 && !is_grad_enabled() &&

@@ -114,6 +114,20 @@ def test_no_sync_and_what_users_keep(rank, world):
 
 
 @on_two
+def test_what_a_hook_does_to_grad_is_averaged(rank, world):
+    def triple(parameter):
+        parameter.grad.mul_(3)
+
+    model, reference = DDP(network()), network()
+    for each in model.module, reference:
+        each[0].bias.register_post_accumulate_grad_hook(triple)
+    for step in range(2):
+        loss(model, step, rank, world).backward()
+        loss(reference, step).backward()
+    same_gradients(model, reference)
+
+
+@on_two
 def test_unused_parameters(rank, world):
     model, reference = DDP(Branches(), find_unused_parameters=True, bucket_cap_mb=1e-4), Branches()
     for step in range(3):
