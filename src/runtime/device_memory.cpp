@@ -123,8 +123,9 @@ Allocation DeviceMemory::allocate_from(Cache& cache, size_t bytes) {
 }
 
 [[gnu::noinline]] Allocation DeviceMemory::allocate_after_emptying(Cache& cache, size_t bytes) {
-  empty();
-  const Allocation allocation = cache.blocks().allocate(bytes);
+  const Placement placement = cache.placement;
+  empty();  // This drops the cache too, if nothing retains its pool.
+  const Allocation allocation = cache_for(placement).blocks().allocate(bytes);
   {
     const std::scoped_lock lock(memory_mutex());
     ++ledger_.retries;

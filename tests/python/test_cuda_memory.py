@@ -170,6 +170,23 @@ def test_a_pool_keeps_its_memory_to_itself(torch):
     assert settled(torch)["reserved_bytes.all.current"] == reserved
 
 
+def test_running_out_in_a_pool_that_has_been_deleted():
+    cuda = rushlight.cuda
+    room = settled(rushlight)["reserved_bytes.all.current"] + 100 * MIB
+    empty(rushlight, 60 * MIB)
+    with cuda.use_mem_pool(cuda.MemPool()):
+        # Scopes that end out of order, as in two generators, leave the first pool in use.
+        first, second = (cuda.use_mem_pool(cuda.MemPool()) for _ in range(2))
+        first.__enter__(), second.__enter__()
+        first.__exit__(None, None, None), second.__exit__(None, None, None)
+        cuda.set_per_process_memory_fraction(room / cuda.mem_get_info()[1])
+        try:
+            x = empty(rushlight, 60 * MIB)
+        finally:
+            cuda.set_per_process_memory_fraction(1.0)
+    assert x.data_ptr() in [segment["address"] for segment in cuda.memory_snapshot()]
+
+
 @both_libraries
 def test_memory_can_be_lent_by_address(torch):
     before = settled(torch)["allocated_bytes.all.current"]
