@@ -17,9 +17,8 @@ struct Target {
   const std::string& tag() const { return cache->placement.region->tag; }
 };
 
-/// The caches of `tag` that are paused, or those that are not. They hold no more than they must.
-std::vector<Target> targets(const std::optional<std::string>& tag, bool paused,
-                            std::string_view doing) {
+/// The caches of `tag` that are paused, or those that are not.
+std::vector<Target> caches_of(const std::optional<std::string>& tag, bool paused) {
   std::vector<Target> found;
   for (int8_t index = -1; index < kMaxDevicesOfAType; ++index) {
     DeviceMemory* memory =
@@ -27,12 +26,21 @@ std::vector<Target> targets(const std::optional<std::string>& tag, bool paused,
     if (memory == nullptr) continue;
     for (std::shared_ptr<Cache>& cache : memory->caches()) {
       if (!cache->pausable || cache->pausable->is_paused() != paused) continue;
-      if (tag && *tag != cache->placement.region->tag) continue;
-      cache->blocks().empty();
-      if (cache->pausable->bytes() == 0) continue;
-      refuse_if_capturing(memory->device(), doing);
-      found.push_back({memory, std::move(cache)});
+      if (!tag || *tag == cache->placement.region->tag) found.push_back({memory, std::move(cache)});
     }
+  }
+  return found;
+}
+
+/// Those of them that hold tensors, and now no more than they must.
+std::vector<Target> targets(const std::optional<std::string>& tag, bool paused,
+                            std::string_view doing) {
+  std::vector<Target> found;
+  for (Target& target : caches_of(tag, paused)) {
+    target.cache->blocks().empty();
+    if (target.segments().bytes() == 0) continue;
+    refuse_if_capturing(target.memory->device(), doing);
+    found.push_back(std::move(target));
   }
   return found;
 }
@@ -51,6 +59,11 @@ void map(const Target& target) {
 
 void pause(const std::optional<std::string>& tag, const std::string& folder) {
   const BlockingScope blocking;
+  // The wait that Ctrl-C can end runs the interpreter, so it comes before the lock and any change.
+  for (const Target& target : caches_of(tag, /*paused=*/false)) {
+    const Device device = target.memory->device();
+    if (device.is_cuda() && !is_capturing(device)) accelerator(device).await_all_streams();
+  }
   const std::scoped_lock lock(PausableSegments::mutex());
   const std::vector<Target> chosen = targets(tag, /*paused=*/false, "pausing memory");
   for (const Target& target : chosen) {
@@ -65,10 +78,13 @@ void pause(const std::optional<std::string>& tag, const std::string& folder) {
   for (const Target& target : chosen) target.segments().set_paused(true);
   try {
     for (const Target& target : chosen) {
-      backend(target.memory->device()).synchronize();
+      if (const Device device = target.memory->device(); device.is_cuda()) {
+        accelerator(device).wait_for_all_streams();
+        accelerator(device).raise_fault();
+      }
       target.segments().save(target.cache->blocks().segments(), folder);
     }
-  } catch (const Error&) {
+  } catch (const std::exception&) {
     for (const Target& target : chosen) {
       target.segments().drop_backups();
       target.segments().set_paused(false);
@@ -85,7 +101,7 @@ void resume(const std::optional<std::string>& tag, bool keep_backups) {
   try {
     for (const Target& target : chosen) map(target);
     for (const Target& target : chosen) target.segments().restore();
-  } catch (const Error&) {
+  } catch (const std::exception&) {
     for (const Target& target : chosen) {
       const Device device = target.memory->device();
       if (device.is_cuda()) attempt([&] { accelerator(device).wait_for_stream(nullptr); });

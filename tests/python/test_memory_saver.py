@@ -139,6 +139,15 @@ def test_a_backup_restores_the_latest_contents(device, backup, tmp_path):
     assert saver.get_cpu_backup(tensors[0]) is None and not os.listdir(tmp_path / "backups")
 
 
+def test_the_backup_of_a_lazy_conjugate_has_its_signs():
+    with saver.region("kept", enable_cpu_backup=True):
+        x = torch.tensor([1 + 2j], device="cuda").conj()
+    saver.pause("kept")
+    for zero_copy in False, True:
+        assert saver.get_cpu_backup(x, zero_copy).tolist() == [1 - 2j]
+        assert saver.get_cpu_backup(x.imag, zero_copy).tolist() == [-2]
+
+
 def test_a_failed_backup_leaves_the_region_as_it_was(tmp_path):
     saver.set_disk_backup_dir(str(tmp_path / "gone"))
     os.rmdir(tmp_path / "gone")

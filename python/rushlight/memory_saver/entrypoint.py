@@ -105,10 +105,14 @@ class TorchMemorySaver:
     def get_cpu_backup(self, x: Tensor, zero_copy: bool = False) -> Tensor | None:
         """What `x` held when it was last paused, or None if that is not in host memory."""
         backup = _C.backup_of(x)
-        if backup is None or zero_copy:
-            return backup
+        if backup is None:
+            return None
+        # The backup has the bytes of `x`, without the signs that a lazy view flips.
+        backup = backup.conj() if x.is_conj() else backup
         with self.disable():
-            return backup.clone()
+            if x.is_neg():
+                return backup.neg()
+            return backup if zero_copy else backup.clone()
 
     def set_disk_backup_dir(self, path: str) -> None:
         os.makedirs(path, exist_ok=True)
