@@ -313,6 +313,14 @@ def test_graphed_callables_train_as_the_plain_ones_do():
     assert first.eval()(x[:1]).shape == (1, 8)
 
 
+def test_a_graphed_callable_takes_its_own_samples_in_any_arrangement():
+    a, b = rushlight.arange(8.0, device="cuda").view(2, 2, 2) ** 2
+    graphed = rushlight.cuda.make_graphed_callables(lambda x, y: x - 2 * y, (a, b))
+    for x, y in (a, b), (b, a), (a.T, b), (b.T, a):
+        expected = x.cpu() - 2 * y.cpu()
+        assert graphed(x, y).tolist() == expected.tolist()
+
+
 OPTIMIZERS = [
     ("SGD", {"momentum": 0.9}),
     ("Adam", {"amsgrad": True, "weight_decay": 0.1}),

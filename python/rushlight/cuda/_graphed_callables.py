@@ -21,6 +21,12 @@ def _check_module(module: Module) -> None:
         raise AssertionError("make_graphed_callables: no buffer may require grad")
 
 
+def _reads_alike(a: Tensor, b: Tensor) -> bool:
+    """Whether two tensors of one shape would have the same values at the same address."""
+    first, second = ((x.stride(), x.dtype, x.is_conj(), x.is_neg()) for x in (a, b))
+    return first == second
+
+
 class _Passes:
     """The two graphs of one callable, and the tensors that they read and write."""
 
@@ -34,6 +40,7 @@ class _Passes:
             _check_module(function)
             self.parameters = list(function.parameters())
         self.inputs = [*self.arguments, *self.parameters]
+        self._storages = {argument.untyped_storage().data_ptr() for argument in self.arguments}
         self.forward, self.backward = CUDAGraph(), CUDAGraph()
 
     def _gradients(self, outputs: list[Tensor], seeds: list[Tensor | None]) -> list[Tensor | None]:
@@ -70,6 +77,17 @@ class _Passes:
                 self.gradients = self._gradients(self.outputs, self.seeds)
         self.outputs = [output.detach() for output in self.outputs]
 
+    def take(self, given: Sequence[Tensor]) -> None:
+        """Puts `given` where the graphs read their arguments."""
+        # A sample in another's place, or a view of one, is read before any sample is overwritten.
+        copies = [
+            (static, new.clone() if new.untyped_storage().data_ptr() in self._storages else new)
+            for static, new in zip(self.arguments, given)
+            if static.data_ptr() != new.data_ptr() or not _reads_alike(static, new)
+        ]
+        for static, new in copies:
+            static.copy_(new)
+
     def __call__(self, *arguments: Any) -> Any:
         given = tree_leaves(arguments)
         shapes, wanted = ([each.shape for each in some] for some in (given, self.arguments))
@@ -84,9 +102,7 @@ class _Passes:
 class _Replay(Function):
     @staticmethod
     def forward(ctx: Any, passes: _Passes, *inputs: Tensor) -> tuple[Tensor, ...]:
-        for static, given in zip(passes.arguments, inputs):
-            if static.data_ptr() != given.data_ptr():
-                static.copy_(given)
+        passes.take(inputs)
         passes.forward.replay()
         ctx.passes = passes
         outputs = tuple(output.detach() for output in passes.outputs)
