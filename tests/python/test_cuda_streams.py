@@ -47,6 +47,15 @@ def test_priorities_and_other_names_of_a_stream(torch):
     assert torch.Stream("cuda").device.type == "cuda" and torch.Stream("cpu").query()
 
 
+@both_libraries
+def test_a_negative_index_means_the_current_device(torch):
+    with torch.cuda.stream(side := torch.cuda.Stream()):
+        assert torch.cuda.current_stream(-1) == side
+        stall(torch)
+    torch.cuda.synchronize(-1)
+    assert side.query()
+
+
 def test_bad_streams_are_refused():
     cuda = rushlight.cuda
     with pytest.raises(RuntimeError, match="no stream with the id 9999"):

@@ -119,9 +119,14 @@ class device_of(device):
         super().__init__(obj.device if obj.is_cuda else -1)
 
 
+def _device_or_current(device: Any) -> _C.device:
+    """For the calls in which a negative index means the current device too."""
+    return cuda_device(None if isinstance(device, int) and device < 0 else device)
+
+
 def synchronize(device: Any = None) -> None:
     """Waits for all the device's streams, and raises if any work used a bad index."""
-    _C.synchronize(cuda_device(device))
+    _C.synchronize(_device_or_current(device))
 
 
 def is_current_stream_capturing() -> bool:

@@ -15,7 +15,10 @@ __getattr__, __dir__ = lazy_attributes(
     __name__,
     "",
     {
-        ".cuda._absent": "CUDAPluggableAllocator change_current_allocator",
+        ".cuda._absent": """
+            CUDAPluggableAllocator caching_allocator_disabled caching_allocator_enable
+            change_current_allocator
+        """,
         ".cuda._management": "list_gpu_processes",
         ".cuda._pools": "MemPool use_mem_pool",
         ".cuda._statistics": """

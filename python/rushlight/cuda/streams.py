@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from rushlight import _C, _streams
-from rushlight._conversion import cuda_device
 from rushlight._streams import StreamContext as StreamContext
+from rushlight.cuda import _device_or_current
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ class Stream(_streams.Stream):
     def __new__(cls, device: Any = None, priority: int = 0, **kwargs: int) -> Self:
         if "stream_id" in kwargs:
             return cls._by_id(**kwargs)
-        chosen = cuda_device(None if isinstance(device, int) and device < 0 else device)
+        chosen = _device_or_current(device)
         if "stream_ptr" in kwargs:
             return cls._of(chosen, _C.external_stream_id(chosen, kwargs["stream_ptr"]))
         if kwargs:
@@ -88,7 +88,7 @@ class Event(_streams.Event):
 
 
 def current_stream(device: Any = None) -> Stream:
-    chosen = cuda_device(device)
+    chosen = _device_or_current(device)
     return Stream._of(chosen, _C.current_stream_id(chosen))
 
 
