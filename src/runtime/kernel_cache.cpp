@@ -10,7 +10,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cerrno>
 #include <chrono>
 #include <memory>
 
@@ -19,6 +18,7 @@
 #include "rushlight/ir/printer.h"
 #include "rushlight/runtime/allocator.h"
 #include "rushlight/runtime/compiling.h"
+#include "rushlight/runtime/file.h"
 
 // An entry is the file "<key>.kernel", which holds the binary and then its checksum. While it is
 // being written it is "<key>.kernel.<six letters>".
@@ -41,42 +41,13 @@ std::atomic<int64_t> compile_nanoseconds;
 // Found at load time: a static local's guard could be left locked by `fork`.
 const std::string& library_id = *new std::string(build_id(&compiled_count));
 
-class File {
- public:
-  explicit File(int descriptor) : descriptor_(descriptor) {}
-  ~File() {
-    if (is_open()) close(descriptor_);
-  }
-  File(const File&) = delete;
-  File& operator=(const File&) = delete;
-
-  bool is_open() const { return descriptor_ >= 0; }
-
-  /// Empty on any error.
-  std::string read_all() const {
-    struct stat status{};
-    if (fstat(descriptor_, &status) != 0 || status.st_size > kLargestEntry) return {};
-    std::string bytes(status.st_size, '\0');
-    return transfer(read, bytes.data(), bytes.size()) ? std::move(bytes) : std::string();
-  }
-
-  bool write_all(std::string_view bytes) const {
-    return transfer(write, bytes.data(), bytes.size());
-  }
-
- private:
-  template <class Call, class Byte>
-  bool transfer(Call call, Byte* bytes, size_t count) const {
-    for (size_t done = 0; done < count;) {
-      const ssize_t moved = call(descriptor_, bytes + done, count - done);
-      if (moved == 0 || (moved < 0 && errno != EINTR)) return false;
-      done += std::max<ssize_t>(moved, 0);
-    }
-    return true;
-  }
-
-  int descriptor_;
-};
+/// Empty on any error.
+std::string read_all(const File& file) {
+  struct stat status{};
+  if (fstat(file.descriptor(), &status) != 0 || status.st_size > kLargestEntry) return {};
+  std::string bytes(status.st_size, '\0');
+  return file.read(bytes.data(), status.st_size, 0) ? std::move(bytes) : std::string();
+}
 
 /// Seeded with the key, so that an entry under another's name is refused too.
 std::string checksum(std::string_view binary, Hash key) {
@@ -154,7 +125,7 @@ void make_directories(const std::string& path) {
 
 std::optional<std::string> read_entry(const std::string& directory, Hash key) {
   const File file(open(entry_path(directory, key).c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  std::string bytes = file.read_all();
+  std::string bytes = read_all(file);
   if (bytes.size() < sizeof(Hash)) return std::nullopt;
   const size_t size = bytes.size() - sizeof(Hash);
   if (!bytes.ends_with(checksum({bytes.data(), size}, key))) return std::nullopt;
@@ -172,11 +143,12 @@ void write_entry(const std::string& directory, Hash key, const std::string& bina
   if (!file.is_open()) return;
   // Readable by all, so that a cache made in an image serves whoever may enter its directory.
   chmod(partial.c_str(), S_IRUSR | S_IWUSR | S_IRGRP | S_IROTH);
-  if (!file.write_all(binary + checksum(binary, key)) ||
+  const std::string entry = binary + checksum(binary, key);
+  if (!file.write(entry.data(), std::ssize(entry), 0) ||
       rename(partial.c_str(), path.c_str()) != 0) {
     unlink(partial.c_str());
   }
-  if (should_trim(key, binary.size() + sizeof(Hash), limit)) trim(directory, limit);
+  if (should_trim(key, entry.size(), limit)) trim(directory, limit);
 }
 
 Hash key_of_note(std::string_view key) {

@@ -18,14 +18,9 @@ constexpr int64_t kChunk = 16 << 20;
   fail<OSError>("memory saver: cannot {}: {}", doing, std::generic_category().message(errno));
 }
 
-void move_with_file(int file, char* data, int64_t bytes, int64_t offset, bool writing) {
-  for (int64_t done = 0; done < bytes;) {
-    const ssize_t moved = writing ? pwrite(file, data + done, bytes - done, offset + done)
-                                  : pread(file, data + done, bytes - done, offset + done);
-    if (moved < 0 && errno == EINTR) continue;
-    if (moved <= 0) fail_file(writing ? "write a disk backup" : "read a disk backup");
-    done += moved;
-  }
+void move_with_file(const File& file, char* data, int64_t bytes, int64_t offset, bool writing) {
+  if (writing ? file.write(data, bytes, offset) : file.read(data, bytes, offset)) return;
+  fail_file(writing ? "write a disk backup" : "read a disk backup");
 }
 
 void move_with_device(Device device, char* on_device, char* on_host, int64_t bytes, bool saving) {
@@ -43,8 +38,8 @@ SavedSegment::SavedSegment(Device device, size_t bytes, Backup backup, const std
     : device_(device), bytes_(bytes), backup_(backup) {
   if (backup == Backup::Disk) {
     std::string path = folder + "/rushlight-backup-XXXXXX";
-    file_ = mkostemp(path.data(), O_CLOEXEC);
-    if (file_ < 0) fail_file(format("create a disk backup in '{}'", folder));
+    file_ = File(mkostemp(path.data(), O_CLOEXEC));
+    if (!file_.is_open()) fail_file(format("create a disk backup in '{}'", folder));
     unlink(path.c_str());
     return;
   }
@@ -57,7 +52,7 @@ SavedSegment::SavedSegment(Device device, size_t bytes, Backup backup, const std
 
 SavedSegment::~SavedSegment() {
   switch (backup_) {
-    case Backup::Disk: close(file_); break;
+    case Backup::Disk: break;
     case Backup::Pinned: accelerator(device_).release_pinned(data_); break;
     default: backend(kCPU).release(data_, bytes_);
   }
@@ -81,7 +76,7 @@ void SavedSegment::restore(char* segment) const { move(segment, /*saving=*/false
 void SavedSegment::move(char* segment, bool saving) const {
   std::vector<char> chunk;
   for (const auto [offset, bytes] : ranges_) {
-    if (file_ < 0) {
+    if (!file_.is_open()) {
       move_with_device(device_, segment + offset, data_ + offset, bytes, saving);
     } else if (device_.is_cpu()) {
       move_with_file(file_, segment + offset, bytes, offset, saving);

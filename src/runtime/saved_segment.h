@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "rushlight/base/ref.h"
+#include "rushlight/runtime/file.h"
 #include "rushlight/runtime/memory_pool.h"
 #include "rushlight/runtime/placement.h"
 
@@ -36,7 +37,7 @@ class SavedSegment final : public Shared {
   size_t bytes_;
   Backup backup_;
   char* data_ = nullptr;
-  int file_ = -1;
+  File file_;
   std::vector<Range> ranges_;
 };
 

@@ -15,6 +15,7 @@
 
 #include "rushlight/base/error.h"
 #include "rushlight/runtime/backend.h"
+#include "rushlight/runtime/file.h"
 
 namespace rushlight::runtime {
 namespace {
@@ -26,30 +27,19 @@ enum : uint8_t { kProcess, kDescriptor, kFileSystem, kInode };
   fail("could not {} shared memory: {}", doing, std::generic_category().message(errno));
 }
 
-class Descriptor {
- public:
-  Descriptor(int number, std::string_view doing) : number_(number) {
-    if (number < 0) fail_system(doing);
-  }
-  ~Descriptor() {
-    if (number_ >= 0) close(number_);
-  }
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
+File opened(int descriptor, std::string_view doing) {
+  if (descriptor < 0) fail_system(doing);
+  return File(descriptor);
+}
 
-  int release() { return std::exchange(number_, -1); }
-  std::string path() const { return format("/proc/self/fd/{}", number_); }
+std::string path_of(const File& file) { return format("/proc/self/fd/{}", file.descriptor()); }
 
-  Ticket::Key key() const {
-    struct stat status{};
-    if (fstat(number_, &status) != 0) fail_system("identify");
-    return {getpid(), number_, static_cast<int64_t>(status.st_dev),
-            static_cast<int64_t>(status.st_ino)};
-  }
-
- private:
-  int number_;
-};
+Ticket::Key key_of(const File& file) {
+  struct stat status{};
+  if (fstat(file.descriptor(), &status) != 0) fail_system("identify");
+  return {getpid(), file.descriptor(), static_cast<int64_t>(status.st_dev),
+          static_cast<int64_t>(status.st_ino)};
+}
 
 WindowSource& source_of(Device device) {
   auto* source = dynamic_cast<WindowSource*>(&backend(device));
@@ -64,10 +54,10 @@ void check_size(int64_t bytes) {
 }  // namespace
 
 HostWindow::HostWindow(int64_t bytes) {
-  Descriptor file(memfd_create("rushlight-window", MFD_CLOEXEC), "create");
-  file_ = make_ref<MappedFile>(file.path(), true, bytes);
+  File file = opened(memfd_create("rushlight-window", MFD_CLOEXEC), "create");
+  file_ = make_ref<MappedFile>(path_of(file), true, bytes);
   data_ = file_->data();
-  ticket_ = {bytes, file.key()};
+  ticket_ = {bytes, key_of(file)};
   descriptor_ = file.release();
 }
 
@@ -75,12 +65,12 @@ HostWindow::HostWindow(const Ticket& ticket) {
   const std::string path = format("/proc/{}/fd/{}", ticket.key[kProcess], ticket.key[kDescriptor]);
   // In another container, or once the creator has let go, the path may lead to some other file.
   // O_PATH holds on to that without opening it.
-  const Descriptor file(open(path.c_str(), O_PATH | O_CLOEXEC), "reach another process's");
-  const Ticket::Key found = file.key();
+  const File file = opened(open(path.c_str(), O_PATH | O_CLOEXEC), "reach another process's");
+  const Ticket::Key found = key_of(file);
   if (found[kFileSystem] != ticket.key[kFileSystem] || found[kInode] != ticket.key[kInode]) {
     fail("could not reach another process's shared memory: {} is not it", path);
   }
-  file_ = make_ref<MappedFile>(file.path(), true, ticket.bytes);
+  file_ = make_ref<MappedFile>(path_of(file), true, ticket.bytes);
   data_ = file_->data();
   ticket_ = ticket;
 }
