@@ -84,7 +84,7 @@ def test_misuse_shows_usage(arguments):
 
 def test_info_shows_the_settings_in_force(tmp_path):
     rows = table("info", RUSHLIGHT_NUM_THREADS="3", RUSHLIGHT_CPU="x86-64", USE_RUSHLIGHT="1")
-    assert rows["threads"] == "3"
+    assert rows["threads"] == "3" and rows["rushlight"].endswith("/rushlight")
     assert ", x86-64, " in rows["cpu"]
     assert rows["cache"] == str(tmp_path / "kernels")
     assert rows["import torch"].startswith("gives rushlight")

@@ -88,7 +88,7 @@ def _who_answers() -> str:
 
 
 def _info_rows() -> Rows:
-    yield "rushlight", f"{metadata.version('rushlight')} in {os.path.dirname(__file__)}"
+    yield "rushlight", f"{metadata.version('rushlight')} in {rushlight.__path__[0]}"
     yield "python", f"{sys.version.split()[0]} at {sys.executable}"
     yield "import torch", _who_answers()
     yield "cpu", _describe("cpu")
