@@ -45,6 +45,12 @@ def repeats_elements(tensor):
     return len(np.unique(every := addresses(tensor))) < len(every)
 
 
+def overwrites_input(step, inputs):
+    return step.writes and any(
+        np.intersect1d(addresses(inputs[0]), addresses(each)).size for each in inputs[1:]
+    )
+
+
 def layout_of(tensor):
     strides = [stride for size, stride in zip(tensor.shape, tensor.stride()) if size > 1]
     return tensor.numel() and (strides, tensor.storage_offset())
@@ -101,6 +107,10 @@ class Pair:
         if self.has_failed_write and "modified by an inplace" in str(ours):
             raise Parted("we count a failed write as a change")
         if ours is not None:
+            if overwrites_input(step, inputs) and type(self._careful_run(step, True)[1]) is type(
+                ours
+            ):
+                raise Parted("PyTorch raises too, on copies of what was overwritten")
             raise Mismatch("refusal", f"{ours!r}, but PyTorch does not raise")
         if "out=" in step.code and step.writes and inputs[0].shape != before[0].shape:
             raise Parted("PyTorch deprecates resizing an out that has elements")
@@ -138,21 +148,23 @@ class Pair:
         """PyTorch refuses some writes that overlap an input, leaves the others undefined, refuses a
         gradient if a saved tensor has changed, and drops part of that of `as_strided`. We may give
         the right answer instead."""
-        overlaps = step.writes and any(
-            np.intersect1d(addresses(inputs[0]), addresses(each)).size or "memory" in str(error)
-            for each in inputs[1:]
-        )
+        overlaps = overwrites_input(step, inputs) or (step.writes and "memory" in str(error))
         may_drop = step.kind == "gradient" and any(each.kind == "restride" for each in self.done)
         if not overlaps and not may_drop and "modified by an inplace" not in str(error):
             return False
+        careful, error = self._careful_run(step, overlaps)
+        if error is not None:
+            raise Mismatch("leniency", repr(error))
+        self._compare(step, careful, before)
+        return True
+
+    def _careful_run(self, step, copy_inputs):
+        """Returns the world, and the error of `step`."""
         careful = World(torch)
         with torch.autograd.graph.saved_tensors_hooks(lambda x: x.detach().clone(), lambda x: x):
             for earlier in self.done:
                 careful.run(re.sub(r"(\w+)\.as_strided\(", r"restride_base(\1, ", earlier.line()))
-            if (error := careful.run(step.line(copy_inputs=overlaps))) is not None:
-                raise Mismatch("leniency", repr(error))
-        self._compare(step, careful, before)
-        return True
+            return careful, careful.run(step.line(copy_inputs))
 
     def _compare(self, step, reference, before):
         ours, theirs = self.ours.tensors(), reference.tensors()
