@@ -10,8 +10,7 @@ struct Target {
   std::string processor;  ///< "x86-64-v3", "sm_90a"
   std::string features;   ///< "+avx512bf16", "+ptx80"
   /// What runs before code generation, separated by commas. There are: inline (functions marked
-  /// alwaysinline), mem2reg, sroa, early-cse, instsimplify, instcombine, simplifycfg, reassociate,
-  /// licm, gvn, unroll, sink, dce, infer-address-spaces and nvvm-reflect.
+  /// alwaysinline), sroa, early-cse, instsimplify, simplifycfg, licm, dce and nvvm-reflect.
   std::string passes;
   /// If not empty, a bitcode file such as libdevice. Only the functions that the module calls are
   /// read from it; they become internal and alwaysinline.

@@ -50,9 +50,7 @@ TEST(Llvm, WritesObjectsAssemblyAndPtx) {
 
 TEST(Llvm, RunsEveryPass) {
   Target target = kPtx;
-  target.passes =
-      "inline,nvvm-reflect,mem2reg,sroa,early-cse,instsimplify,instcombine,simplifycfg,"
-      "reassociate,licm,gvn,unroll,sink,dce,infer-address-spaces";
+  target.passes = "inline,nvvm-reflect,sroa,early-cse,instsimplify,simplifycfg,licm,dce";
   const std::string text = "define i32 @f(i32 %x) {\n %y = sub i32 %x, %x\n ret i32 %y\n}";
   EXPECT_PRED2(has, compile(text, target, Output::Text), "ret i32 0");
 }

@@ -19,10 +19,7 @@
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/Transforms/IPO/AlwaysInliner.h>
-#include <llvm/Transforms/InstCombine/InstCombine.h>
 #include <llvm/Transforms/Scalar.h>
-#include <llvm/Transforms/Scalar/GVN.h>
-#include <llvm/Transforms/Utils.h>
 
 #include <stdexcept>
 
@@ -145,19 +142,12 @@ class Compilation {
 
   llvm::Pass* create_pass(llvm::StringRef name) const {
     if (name == "inline") return llvm::createAlwaysInlinerLegacyPass(false);
-    if (name == "mem2reg") return llvm::createPromoteMemoryToRegisterPass();
     if (name == "sroa") return llvm::createSROAPass();
     if (name == "early-cse") return llvm::createEarlyCSEPass();
     if (name == "instsimplify") return llvm::createInstSimplifyLegacyPass();
-    if (name == "instcombine") return llvm::createInstructionCombiningPass();
     if (name == "simplifycfg") return llvm::createCFGSimplificationPass();
-    if (name == "reassociate") return llvm::createReassociatePass();
     if (name == "licm") return llvm::createLICMPass();
-    if (name == "gvn") return llvm::createGVNPass();
-    if (name == "unroll") return llvm::createLoopUnrollPass();
-    if (name == "sink") return llvm::createSinkingPass();
     if (name == "dce") return llvm::createDeadCodeEliminationPass();
-    if (name == "infer-address-spaces") return llvm::createInferAddressSpacesPass();
     if (name == "nvvm-reflect") {
       unsigned architecture = 0;
       llvm::StringRef(job_.processor).substr(3).consumeInteger(10, architecture);
