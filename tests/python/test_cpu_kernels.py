@@ -67,3 +67,23 @@ def test_a_program_may_wait_for_a_lower_one():
     flags[0] = 1
     wait_for_the_program_before[(64,)](flags)
     assert flags.tolist() == list(range(1, 66))
+
+
+@triton.jit
+def wait_for_a_tile(flags, seen, rounds):
+    at = tl.arange(0, 16)
+    if tl.program_id(0) == 0:
+        slowly = 0.0
+        for _ in range(rounds):
+            slowly = slowly * 0.5 + 1
+        tl.store(flags + at, slowly)
+    else:
+        while tl.min(tl.load(flags + at)) == 0:
+            pass
+        tl.store(seen + at, tl.load(flags + at))
+
+
+def test_a_waiting_loop_reads_a_whole_tile_afresh():
+    flags, seen = rushlight.zeros(2, 16)
+    wait_for_a_tile[(2,)](flags, seen, 20_000_000)
+    assert seen.tolist() == [2] * 16

@@ -146,9 +146,11 @@ class DotLowering {
     return columns_ > kShortRow || (is_ready(b_) && stride && *stride * size_of(sum_) % 1024 != 0);
   }
 
+  /// Rounds down, also for a negative stride.
   Index in_words(const Index& count) {
-    if (const auto known = count.known()) return *known / group();
-    return code_.index(code_.binary("ashr", count.value(), llvm::int64(group() / 2)));
+    const int64_t shift = group() / 2;
+    if (const auto known = count.known()) return *known >> shift;
+    return code_.index(code_.binary("ashr", count.value(), llvm::int64(shift)));
   }
 
   void find_extents() {

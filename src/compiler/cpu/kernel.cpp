@@ -25,10 +25,47 @@ Kernel::Kernel(const ir::Function& function, const Target& target)
       views_(function.types.size()) {}
 
 Value Kernel::scalar(ir::Value value) {
-  return scalars_[value.id] ? scalars_[value.id] : compute(*plan[value].definition);
+  if (scalars_[value.id]) return scalars_[value.id];
+  Known known;
+  return work_out(value, known, [&](ir::Value part) {
+    return scalars_[part.id] ? std::optional(scalars_[part.id]) : std::nullopt;
+  });
+}
+
+Value Kernel::work_out(ir::Value root, Known& known,
+                       FunctionRef<std::optional<Value>(ir::Value)> given) {
+  // An unrolled loop makes chains that are too long for recursion.
+  for (std::vector<ir::Value> pending{root}; !pending.empty();) {
+    const ir::Value next = pending.back();
+    if (known.contains(next.id)) {
+      pending.pop_back();
+    } else if (const std::optional<Value> supplied = given(next)) {
+      if (!*supplied) return {};
+      known[next.id] = *supplied;
+    } else {
+      const ir::Instruction& definition = *plan[next].definition;
+      Values operands;
+      for (const ir::Value operand : definition.operands) {
+        if (!known.contains(operand.id)) break;
+        operands.push_back(known[operand.id]);
+      }
+      if (operands.size() < definition.operands.size()) {
+        pending.push_back(definition.operands[operands.size()]);
+      } else {
+        known[next.id] = compute(definition, operands);
+      }
+    }
+  }
+  return known[root.id];
 }
 
 Value Kernel::compute(const ir::Instruction& instruction) {
+  Values operands;
+  for (const ir::Value operand : instruction.operands) operands.push_back(scalar(operand));
+  return compute(instruction, operands);
+}
+
+Value Kernel::compute(const ir::Instruction& instruction, List<Value> operands) {
   if (instruction.opcode == Opcode::ProgramId) {
     return {{"i32"}, format("%id{}", instruction.attributes[0])};
   }
@@ -36,8 +73,6 @@ Value Kernel::compute(const ir::Instruction& instruction) {
     const auto offset = offsetof(Launch, grid) + instruction.attributes[0] * sizeof(int64_t);
     return code.cast("trunc", launch_word(offset).value(), {"i32"});
   }
-  Values operands;
-  for (const ir::Value operand : instruction.operands) operands.push_back(scalar(operand));
   return evaluate(code, function, instruction, operands, 0);
 }
 
@@ -59,20 +94,17 @@ Index Kernel::runs() {
   return count;
 }
 
-Value Kernel::predict(ir::Value value, std::map<int32_t, Value>& known) {
-  if (plan[value].time < plan.time(*loops.back().instruction)) return scalar(value);
-  if (const auto found = known.find(value.id); found != known.end()) return found->second;
-  const ir::Instruction* definition = plan[value].definition;
-  if (definition == nullptr || !ir::is_elementwise(definition->opcode)) return {};
-  Values operands;
-  for (const ir::Value operand : definition->operands) {
-    operands.push_back(predict(operand, known));
-    if (!operands.back()) return {};
-  }
-  return known[value.id] = evaluate(code, function, *definition, operands, 0);
+Value Kernel::predict(ir::Value value, Known& known) {
+  const int start = plan.time(*loops.back().instruction);
+  return work_out(value, known, [&](ir::Value part) -> std::optional<Value> {
+    if (plan[part].time < start) return scalar(part);
+    const ir::Instruction* definition = plan[part].definition;
+    if (definition == nullptr || !ir::is_elementwise(definition->opcode)) return Value{};
+    return std::nullopt;
+  });
 }
 
-std::map<int32_t, Value> Kernel::next_counter() {
+Kernel::Known Kernel::next_counter() {
   const ir::Value counter = loops.back().instruction->regions[0].arguments[0];
   const Index next = index(counter) + loops.back().step;
   return {{counter.id, code.cast("trunc", next.value(), scalar(counter).type)}};
@@ -85,7 +117,7 @@ std::optional<Index> Kernel::drift(ir::Value value, int depth) {
   if (!own.pointer && own.element != DType::Int32 && own.element != DType::Int64)
     return std::nullopt;
   if (own.is_scalar() && !own.pointer) {
-    std::map<int32_t, Value> known = next_counter();
+    Known known = next_counter();
     const Value next = predict(value, known);
     return next ? std::optional(code.index(next) - index(value)) : std::nullopt;
   }
@@ -109,7 +141,7 @@ std::optional<Index> Kernel::drift(ir::Value value, int depth) {
 
 Value Kernel::upcoming(const ir::Instruction& load) {
   if (loops.empty()) return {};
-  std::map<int32_t, Value> known = next_counter();
+  Known known = next_counter();
   const ir::BlockAccess access(load);
   Value pointer = predict(access.base, known);
   for (size_t i = 0; i < access.rank && pointer; ++i) {

@@ -78,8 +78,15 @@ class Kernel {
     int until;
   };
 
-  std::map<int32_t, Value> next_counter();
-  Value predict(ir::Value value, std::map<int32_t, Value>& known);
+  using Known = std::map<int32_t, Value>;
+
+  Value compute(const ir::Instruction& instruction, List<Value> operands);
+  /// Computes `root` and what it rests on, each once, and adds them to `known`. `given` may supply
+  /// a scalar instead, or an empty one to give up.
+  Value work_out(ir::Value root, Known& known, FunctionRef<std::optional<Value>(ir::Value)> given);
+  Known next_counter();
+  /// A scalar in the next round of the innermost loop; empty if that is not known.
+  Value predict(ir::Value value, Known& known);
 
   Values scalars_;
   std::vector<View> views_;

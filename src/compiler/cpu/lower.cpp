@@ -286,9 +286,10 @@ class Lowering {
       receive(region.arguments, buffers, state);
       lower(region);
     };
-    const bool polls = passes::contains(loop.regions[0], Opcode::Load) ||
-                       passes::contains(loop.regions[0], Opcode::Atomic) ||
-                       passes::contains(loop.regions[1], Opcode::Load);
+    bool polls = passes::contains(loop.regions[0], Opcode::Atomic);
+    for (const Region& region : loop.regions) {
+      ir::walk(region, [&](const Instruction& inner) { polls |= ir::is_load(inner.opcode); });
+    }
     const Values last = code_.repeat_while(
         carry(loop, buffers, loop.operands),
         [&](const Values& state) {

@@ -2,7 +2,6 @@
 
 #include "cpu/levels.h"
 #include "cpu/sketch.h"
-#include "rushlight/base/environment.h"
 #include "rushlight/ir/control.h"
 
 namespace rushlight::test {
@@ -90,10 +89,8 @@ class BoundedKernel {
 using Bounds = AtEachLevel;
 
 TEST_P(Bounds, RandomKernelsMatchTheInterpreter) {
-  const int64_t first =
-      environment_count("FUZZ_FIRST").value_or(100 * static_cast<int>(GetParam()));
-  for (int64_t i = 0; i < environment_count("FUZZ_COUNT").value_or(12); ++i) {
-    ASSERT_TRUE(BoundedKernel(first + i).matches(backend())) << "seed " << first + i;
+  for (const int64_t seed : seeds(12)) {
+    ASSERT_TRUE(BoundedKernel(seed).matches(backend())) << "seed " << seed;
   }
 }
 

@@ -2,7 +2,6 @@
 
 #include "cpu/levels.h"
 #include "cpu/tiled_product.h"
-#include "rushlight/base/environment.h"
 #include "rushlight/ir/control.h"
 
 namespace rushlight::test {
@@ -54,6 +53,22 @@ TEST_P(Lowering, DotOfBytesInGroups) {
     EXPECT_TRUE(multiplies(DType::Int8, layout, {20, 80, 64}, {27, 99, 77})) << layout;
   }
   EXPECT_TRUE(multiplies(DType::Int8, "nn", {16, 16, 12}, {17, 30, 25}, 1));
+}
+
+TEST_P(Lowering, DotOfRowsThatGoBackByPartOfAGroup) {
+  for (const DType dtype : {bf16, DType::Int8}) {
+    Sketch sketch;
+    const auto backwards = [&] {
+      const Tile last_row = sketch.memory(dtype, 31 * 67 + 64) + 31 * 67;
+      return Array{
+          last_row, {sketch.number(32), sketch.number(64)}, {full({}, -67, i64), full({}, 1, i64)}};
+    };
+    const Tile a = backwards().load({0, 0}, {32, 64});
+    const Tile b = backwards().transposed().load({0, 0}, {64, 32});
+    const DType sum = dtype == bf16 ? f32 : i32;
+    sketch.matrix(sum, 32, 32).store({0, 0}, dot(a, b, zeros({32, 32}, sum)));
+    EXPECT_TRUE(sketch.matches(backend())) << to_string(dtype);
+  }
 }
 
 TEST_P(Lowering, ADotWritesStraightToItsStoreUnlessThatHoldsAFactor) {
@@ -227,17 +242,15 @@ TEST_P(Lowering, DotOfRaggedOrPaddedBlocks) {
 }
 
 TEST_P(Lowering, DotOfRandomTiles) {
-  const int64_t first =
-      environment_count("FUZZ_FIRST").value_or(100 * static_cast<int>(GetParam()));
-  for (int64_t i = 0; i < environment_count("FUZZ_COUNT").value_or(6); ++i) {
-    Random random(first + i);
+  for (const int64_t seed : seeds(6)) {
+    Random random(seed);
     const auto side = [&] { return random.pick<int64_t>({1, 2, 3, 4, 8, 16, 20, 32, 64, 96}); };
     const Sizes tile{side(), side(), side()};
     const Sizes whole{random.between(1, 2 * tile.m), random.between(1, 2 * tile.n),
                       random.between(1, 2 * tile.k)};
     const std::string layout{random.pick({'n', 't', 's'}), random.pick({'n', 't', 's'})};
     const DType dtype = random.pick({f32, f32, bf16, bf16, f64, DType::Float16, DType::Int8});
-    ASSERT_TRUE(multiplies(dtype, layout, tile, whole, random.one_in(4) ? 1 : 0)) << first + i;
+    ASSERT_TRUE(multiplies(dtype, layout, tile, whole, random.one_in(4) ? 1 : 0)) << seed;
   }
 }
 
@@ -349,6 +362,18 @@ TEST_P(Lowering, CutsLongChains) {
   Tile x = data.load({0, 0}, {1, 32});
   for (int i = 0; i < 300; ++i) x = (x ^ i) + x;
   data.store({0, 0}, x);
+  EXPECT_TRUE(sketch.matches(backend()));
+}
+
+TEST_P(Lowering, ABoundThatIsWantedEarlyComputesEachScalarOnce) {
+  Sketch sketch;
+  const Array in = sketch.matrix(i32, 1, 64);
+  const Array out = sketch.matrix(i32, 1, 64);
+  const Tile x = in.load({0, 0}, {1, 64});
+  in.store({0, 0}, x + 1);
+  Tile hash = sketch.number(200);
+  for (int i = 0; i < 60; ++i) hash = hash ^ (hash >> 3);
+  out.limited(1, hash & 63).store({0, 0}, x);
   EXPECT_TRUE(sketch.matches(backend()));
 }
 

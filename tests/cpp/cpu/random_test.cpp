@@ -1,5 +1,4 @@
 #include "cpu/levels.h"
-#include "rushlight/base/environment.h"
 #include "support/affine_program.h"
 #include "support/random_program.h"
 
@@ -8,13 +7,10 @@ namespace {
 
 class RandomPrograms : public AtEachLevel {
  protected:
-  /// Each level gets seeds of its own. FUZZ_FIRST and FUZZ_COUNT ask for a longer search.
   void check_each(FunctionRef<Program(uint64_t)> make) {
-    const int64_t first =
-        environment_count("FUZZ_FIRST").value_or(100 * static_cast<int>(GetParam()));
-    for (int64_t i = 0; i < environment_count("FUZZ_COUNT").value_or(10); ++i) {
-      SCOPED_TRACE(format("seed {}", first + i));
-      ASSERT_TRUE(matches_interpreter(make(first + i), backend()));
+    for (const int64_t seed : seeds(10)) {
+      SCOPED_TRACE(format("seed {}", seed));
+      ASSERT_TRUE(matches_interpreter(make(seed), backend()));
     }
   }
   void check(const Features& features) {
