@@ -5,6 +5,12 @@
 namespace rushlight::ir {
 namespace {
 
+/// As `wrap_dim`, which would let an array without dimensions pass.
+int64_t existing_dim(const Array& array, int64_t dim) {
+  if (array.rank() == 0) fail<IndexError>("an array without dimensions has no dimension {}", dim);
+  return wrap_dim(dim, array.rank());
+}
+
 Instruction block_access(Opcode opcode, const Array& array, const Tile& value,
                          List<Operand> offsets) {
   invariant(!offsets.empty() && offsets.size() == array.sizes.size(),
@@ -20,16 +26,18 @@ Instruction block_access(Opcode opcode, const Array& array, const Tile& value,
 }  // namespace
 
 Array Array::select(int64_t dim, const Operand& index) const {
+  dim = existing_dim(*this, dim);
   Array result = *this;
   result.base = base + index.to(i64) * stride(dim);
-  result.sizes.erase_at(wrap_dim(dim, rank()));
-  result.strides.erase_at(wrap_dim(dim, rank()));
+  result.sizes.erase_at(dim);
+  result.strides.erase_at(dim);
   return result;
 }
 
 Array Array::limited(int64_t dim, const Operand& size) const {
+  dim = existing_dim(*this, dim);
   Array result = *this;
-  result.sizes[wrap_dim(dim, rank())] = minimum(this->size(dim), size);
+  result.sizes[dim] = minimum(this->size(dim), size);
   return result;
 }
 

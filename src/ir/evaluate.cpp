@@ -5,6 +5,8 @@
 #include <functional>
 #include <limits>
 
+#include "rushlight/ir/queries.h"
+
 namespace rushlight::ir {
 namespace {
 
@@ -294,18 +296,9 @@ Evaluator evaluator(const Function& function, const Instruction& instruction) {
 }
 
 Evaluator atomic_evaluator(AtomicKind kind, DType dtype) {
-  switch (kind) {
-    case AtomicKind::Add: return evaluator(Opcode::Add, dtype, dtype);
-    case AtomicKind::Min: return evaluator(Opcode::Min, dtype, dtype);
-    case AtomicKind::Max: return evaluator(Opcode::Max, dtype, dtype);
-    case AtomicKind::And: return evaluator(Opcode::And, dtype, dtype);
-    case AtomicKind::Or: return evaluator(Opcode::Or, dtype, dtype);
-    case AtomicKind::Xor: return evaluator(Opcode::Xor, dtype, dtype);
-    case AtomicKind::Exchange: return [](Bits, Bits value, Bits) { return value; };
-    case AtomicKind::CompareExchange:
-      return [](Bits old, Bits value, Bits expected) { return old == expected ? value : old; };
-  }
-  return nullptr;
+  if (const auto opcode = combining_opcode(kind)) return evaluator(*opcode, dtype, dtype);
+  if (kind == AtomicKind::Exchange) return [](Bits, Bits value, Bits) { return value; };
+  return [](Bits old, Bits value, Bits expected) { return old == expected ? value : old; };
 }
 
 }  // namespace rushlight::ir

@@ -4,25 +4,14 @@
 #include <optional>
 
 #include "rushlight/ir/builder.h"
+#include "rushlight/ir/evaluate.h"
+#include "rushlight/ir/idioms.h"
 
 namespace rushlight::ir {
 namespace {
 
-Values values_of(List<Tile> tiles) {
-  Values values;
-  for (const Tile& tile : tiles) values.push_back(tile.value());
-  return values;
-}
-
-Tiles tiles_of(List<Value> values) {
-  Tiles tiles;
-  for (const Value value : values) tiles.push_back(Tile(value));
-  return tiles;
-}
-
 Tile constant(uint64_t bits, DType dtype) {
-  if (size_of(dtype) < 8) bits &= (uint64_t{1} << (8 * size_of(dtype))) - 1;
-  return emit(Opcode::Constant, {dtype}, {}, {static_cast<int64_t>(bits)});
+  return emit(Opcode::Constant, {dtype}, {}, {static_cast<int64_t>(truncate_bits(bits, dtype))});
 }
 
 /// Unlike tensors, tiles mix any two integer types: the wider wins, or else the unsigned.
@@ -57,6 +46,9 @@ Tiles broadcast_together(Tiles tiles) {
 Tiles combining(Opcode opcode, List<Tile> tiles, int64_t axis, bool reverse, Combine combine) {
   Builder& builder = Builder::current();
   const Tiles operands = broadcast_together(tiles);
+  if (operands.empty() || operands[0].type().is_scalar()) {
+    fail<ValueError>("{} needs a tile with at least one dimension", name(opcode));
+  }
   Shape shape = operands[0].shape();
   Instruction instruction{.opcode = opcode, .operands = values_of(operands)};
   instruction.attributes.push_back(wrap_dim(axis, static_cast<int64_t>(shape.size())));
@@ -147,9 +139,16 @@ Tile Tile::reshape(IntList shape) const {
 
 Tile Tile::permute(IntList order) const {
   const Type from = type();
+  if (std::ssize(order) != from.rank()) {
+    fail<ValueError>("cannot permute {} by {}: each dimension needs one axis", from, order);
+  }
+  Shape axes;
   Shape shape;
-  for (const int64_t axis : order) shape.push_back(from.shape[wrap_dim(axis, from.rank())]);
-  return emit(Opcode::Permute, from.with_shape(shape), {*this}, order);
+  for (const int64_t axis : order) {
+    axes.push_back(wrap_dim(axis, from.rank()));
+    shape.push_back(from.shape[axes.back()]);
+  }
+  return emit(Opcode::Permute, from.with_shape(shape), {*this}, axes);
 }
 
 Tile Tile::unsqueeze(int64_t axis) const {

@@ -4,6 +4,7 @@
 
 #include "rushlight/ir/attribute_names.h"
 #include "rushlight/ir/evaluate.h"
+#include "rushlight/ir/queries.h"
 
 namespace rushlight::ir {
 namespace {
@@ -56,10 +57,7 @@ Signature signature(Opcode opcode) {
   }
 }
 
-int64_t bit_width(const Type& type) {
-  if (type.pointer) return 64;
-  return type.element == DType::Bool ? 1 : 8 * size_of(type.element);
-}
+int64_t bit_width(const Type& type) { return type.pointer ? 64 : width_in_bits(type.element); }
 
 class Verifier {
  public:

@@ -5,6 +5,7 @@
 #include "rushlight/compiler/cpu/instructions.h"
 #include "rushlight/compiler/cpu/sweep.h"
 #include "rushlight/compiler/llvm/elementwise.h"
+#include "rushlight/ir/queries.h"
 
 namespace rushlight::compiler::cpu {
 namespace {
@@ -15,24 +16,13 @@ using ir::Opcode;
 /// The most that one compare-and-exchange covers.
 constexpr int64_t kWidestBytes = 16;
 
-Opcode opcode_of(AtomicKind kind) {
-  switch (kind) {
-    case AtomicKind::Min: return Opcode::Min;
-    case AtomicKind::Max: return Opcode::Max;
-    case AtomicKind::And: return Opcode::And;
-    case AtomicKind::Or: return Opcode::Or;
-    case AtomicKind::Xor: return Opcode::Xor;
-    default: return Opcode::Add;
-  }
-}
-
 class Updater {
  public:
   Updater(Code& code, AtomicKind kind, DType dtype) : code_(code), kind_(kind), dtype_(dtype) {}
 
   /// How many neighbours `combine` can update at once, or 0.
   int64_t group() const {
-    const bool able = code_.target().level != Level::Baseline && kind_ < AtomicKind::Exchange;
+    const bool able = code_.target().level != Level::Baseline && ir::combining_opcode(kind_);
     return able && dtype_ != DType::Bool ? kWidestBytes / size_of(dtype_) : 0;
   }
 
@@ -58,7 +48,8 @@ class Updater {
         {guess, Flag(true).value()}, [](const Values& state) { return state[1]; },
         [&](const Values& state) {
           const Value old = convert(code_, from_bits(state[0], lanes), dtype_, wide);
-          const Value next = llvm::arithmetic(code_, opcode_of(kind_), wide, {old, operand});
+          const Value next =
+              llvm::arithmetic(code_, *ir::combining_opcode(kind_), wide, {old, operand});
           const Value seen = code_.compare_exchange(pointer, state[0],
                                                     to_bits(convert(code_, next, wide, dtype_)));
           return Values{seen, code_.compare("icmp ne", seen, state[0])};

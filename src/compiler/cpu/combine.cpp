@@ -10,6 +10,7 @@
 #include "rushlight/compiler/cpu/sweep.h"
 #include "rushlight/compiler/llvm/elementwise.h"
 #include "rushlight/ir/evaluate.h"
+#include "rushlight/ir/queries.h"
 
 namespace rushlight::compiler::cpu {
 namespace {
@@ -34,16 +35,6 @@ Values select_each(Code& code, const Value& condition, Values if_true, const Val
     if_true[i] = code.select(condition, if_true[i], if_false[i]);
   }
   return if_true;
-}
-
-/// The opcode of a region that only applies it to its two arguments.
-std::optional<Opcode> sole_opcode(const ir::Region& region) {
-  if (region.arguments.size() != 2 || region.body.size() != 1) return std::nullopt;
-  const ir::Instruction& only = region.body[0];
-  const bool plain = only.results == region.yields &&
-                     (only.operands == region.arguments ||
-                      only.operands == ir::Values{region.arguments[1], region.arguments[0]});
-  return plain ? std::optional(only.opcode) : std::nullopt;
 }
 
 std::optional<ir::Bits> identity(Opcode opcode, DType dtype) {
@@ -80,7 +71,7 @@ class RowReduction {
 
   Values run() {
     const DType dtype = kernel_.type(reduce_.result()).element;
-    const std::optional<Opcode> opcode = sole_opcode(reduce_.regions[0]);
+    const std::optional<Opcode> opcode = ir::sole_opcode(reduce_.regions[0]);
     const std::optional<ir::Bits> start = opcode ? identity(*opcode, dtype) : std::nullopt;
     return opcode && start ? Values{from_identity(*opcode, dtype, *start)} : from_first_vector();
   }

@@ -15,6 +15,8 @@ using ir::Opcode;
 /// Shorter rows gain nothing from being transposed.
 constexpr int64_t kShortest = 4;
 
+static_assert(kMaxRank <= 64);
+
 /// How a tile goes along each dimension, as one bit for each.
 struct Course {
   uint64_t rises = 0;  ///< By 1 from each element to the next.
@@ -43,12 +45,11 @@ class Courses {
  private:
   Course derive(const ir::Instruction& op) const {
     if (op.opcode == Opcode::Arange) return {1, 1};
-    if (function_.type(op.result()).rank() > 64) return {};
     if (is_rearrangement(op.opcode) && keeps_dimensions(function_, op)) {
       const Course from = courses_[op.operands[0].id];
       Course moved{0, 0};
       const Shape followed = followed_dimensions(function_, op);
-      for (size_t i = 0; i < followed.size() && i < 64; ++i) {
+      for (size_t i = 0; i < followed.size(); ++i) {
         if (followed[i] < 0) continue;
         moved.rises |= (from.rises >> i & 1) << followed[i];
         moved.varies |= (from.varies >> i & 1) << followed[i];

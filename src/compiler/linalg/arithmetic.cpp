@@ -2,15 +2,16 @@
 
 #include <cmath>
 
+#include "rushlight/ir/queries.h"
+
 namespace rushlight::compiler::linalg {
 namespace {
 
 using enum ir::Opcode;
-
-int64_t width(DType dtype) { return dtype == DType::Bool ? 1 : 8 * size_of(dtype); }
+using ir::width_in_bits;
 
 Value saturate(Writer& out, const Value& x, DType to) {
-  const int digits = static_cast<int>(width(to)) - (is_signed(to) ? 1 : 0);
+  const int digits = static_cast<int>(width_in_bits(to)) - (is_signed(to) ? 1 : 0);
   const uint64_t highest = ~uint64_t{0} >> (64 - digits);
   const double limit = std::ldexp(1.0, digits);
   const Value top = out.constant(encode_float(limit, x.element), x.element);
@@ -41,10 +42,10 @@ Value divide(Writer& out, ir::Opcode opcode, const Value& a, const Value& b) {
 }
 
 Value shift(Writer& out, std::string_view operation, const Value& a, const Value& count) {
-  if (count.constant >= 0 && count.constant < width(a.element)) {
+  if (count.constant >= 0 && count.constant < width_in_bits(a.element)) {
     return out.apply(operation, {a, count});
   }
-  const Value most = out.number(width(a.element) - 1, a.element);
+  const Value most = out.number(width_in_bits(a.element) - 1, a.element);
   const Value result = out.apply(operation, {a, out.apply("arith.minui", {count, most})});
   if (operation == "arith.shrsi") return result;
   const Value fits = out.compare("ule", count, most);
@@ -113,7 +114,7 @@ Value convert(Writer& out, const Value& x, DType to) {
   const DType from = x.element;
   if (from == to) return x;
   if (to == DType::Bool) return comparison(out, Ne, x, out.number(0, from));
-  const bool widens = width(to) > width(from);
+  const bool widens = width_in_bits(to) > width_in_bits(from);
   if (is_float(from)) {
     return is_float(to) ? out.cast(widens ? "extf" : "truncf", x, to) : saturate(out, x, to);
   }

@@ -8,6 +8,7 @@
 #include "rushlight/compiler/passes/expand_math.h"
 #include "rushlight/compiler/passes/pipeline.h"
 #include "rushlight/compiler/passes/pointer_origins.h"
+#include "rushlight/ir/queries.h"
 #include "rushlight/ir/verifier.h"
 
 namespace rushlight::compiler::linalg {
@@ -255,14 +256,6 @@ class Exporter {
 
   // Reductions.
 
-  /// The one instruction that a reduction's region applies to its two arguments, if that is all.
-  static std::optional<ir::Opcode> sole_operation(const ir::Region& region) {
-    if (region.arguments.size() != 2 || region.body.size() != 1) return std::nullopt;
-    const Instruction& op = region.body[0];
-    if (op.operands != region.arguments || op.results != region.yields) return std::nullopt;
-    return op.opcode;
-  }
-
   Value without_first(const Value& x, size_t axis) {
     Value rest = out_.new_value(x.element, x.shape);
     --rest.shape[axis];
@@ -284,7 +277,7 @@ class Exporter {
       return;
     }
     const ir::Region& region = op.regions[0];
-    const std::optional<ir::Opcode> sole = sole_operation(region);
+    const std::optional<ir::Opcode> sole = ir::sole_opcode(region);
     const Shape& shape = function_.type(op.results[0]).shape;
     Values starts;
     Words start_types;

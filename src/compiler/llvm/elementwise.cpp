@@ -2,12 +2,13 @@
 
 #include <cmath>
 
+#include "rushlight/ir/queries.h"
+
 namespace rushlight::compiler::llvm {
 namespace {
 
 using ir::Opcode;
-
-int64_t bits_of(DType dtype) { return dtype == DType::Bool ? 1 : 8 * size_of(dtype); }
+using ir::width_in_bits;
 
 [[noreturn]] void refuse(Opcode opcode, DType dtype) {
   report_bug(format("{} on {} reached LLVM lowering", ir::name(opcode), dtype));
@@ -53,11 +54,11 @@ Value float_arithmetic(Writer& writer, Opcode opcode, DType dtype, List<Value> o
 }
 
 Value multiply_high(Writer& writer, DType dtype, const Value& a, const Value& b) {
-  const Type wide = integer_type(2 * bits_of(dtype), a.type.lanes);
+  const Type wide = integer_type(2 * width_in_bits(dtype), a.type.lanes);
   const char* extend = is_signed(dtype) ? "sext" : "zext";
   const Value wide_a = writer.cast(extend, a, wide);
   const Value product = writer.binary("mul", wide_a, writer.cast(extend, b, wide));
-  return writer.cast("trunc", writer.binary("lshr", product, integer(wide, bits_of(dtype))),
+  return writer.cast("trunc", writer.binary("lshr", product, integer(wide, width_in_bits(dtype))),
                      a.type);
 }
 
@@ -78,7 +79,7 @@ Value divide(Writer& writer, Opcode opcode, DType dtype, const Value& a, const V
 }
 
 Value shift(Writer& writer, Opcode opcode, DType dtype, const Value& a, const Value& count) {
-  const Value most = integer(a.type, bits_of(dtype) - 1);
+  const Value most = integer(a.type, width_in_bits(dtype) - 1);
   if (opcode == Opcode::Shr && is_signed(dtype)) {
     return writer.binary("ashr", a, writer.intrinsic("umin", {count, most}));
   }
@@ -88,16 +89,12 @@ Value shift(Writer& writer, Opcode opcode, DType dtype, const Value& a, const Va
 
 Value integer_arithmetic(Writer& writer, Opcode opcode, DType dtype, List<Value> operands) {
   const Value& a = operands.front();
-  const Value& b = operands[operands.size() > 1 ? 1 : 0];
+  const Value& b = operands.back();
   const bool sign = is_signed(dtype);
   switch (opcode) {
     case Opcode::Neg: return writer.binary("sub", zero(a.type), a);
     case Opcode::Abs: return sign ? writer.intrinsic("abs", {a, integer({"i1"}, 0)}) : a;
     case Opcode::Not: return writer.binary("xor", a, integer(a.type, -1));
-    case Opcode::Floor:
-    case Opcode::Ceil:
-    case Opcode::Trunc:
-    case Opcode::Round: return a;
     case Opcode::Add: return writer.binary("add", a, b);
     case Opcode::Sub: return writer.binary("sub", a, b);
     case Opcode::Mul: return writer.binary("mul", a, b);
@@ -119,7 +116,6 @@ Value integer_arithmetic(Writer& writer, Opcode opcode, DType dtype, List<Value>
     case Opcode::Le: return writer.compare(sign ? "icmp sle" : "icmp ule", a, b);
     case Opcode::Gt: return writer.compare(sign ? "icmp sgt" : "icmp ugt", a, b);
     case Opcode::Ge: return writer.compare(sign ? "icmp sge" : "icmp uge", a, b);
-    case Opcode::Fma: return writer.binary("add", writer.binary("mul", a, b), operands[2]);
     default: refuse(opcode, dtype);
   }
 }
@@ -128,7 +124,7 @@ Value integer_arithmetic(Writer& writer, Opcode opcode, DType dtype, List<Value>
 Value float_to_integer(Writer& writer, const Value& value, DType from, DType to) {
   const Type type = register_type(to, value.type.lanes);
   const bool sign = is_signed(to);
-  const int magnitude_bits = static_cast<int>(bits_of(to)) - (sign ? 1 : 0);
+  const int magnitude_bits = static_cast<int>(width_in_bits(to)) - (sign ? 1 : 0);
   const double limit = std::ldexp(1.0, magnitude_bits);
   const auto largest = static_cast<int64_t>(~uint64_t{0} >> (64 - magnitude_bits));
   const auto is = [&](std::string_view predicate, double bound) {
@@ -165,13 +161,8 @@ Value reinterpret(Writer& writer, const Value& value, const ir::Type& from, cons
     const Value address = writer.cast("bitcast", value, value.type.with_element("i64"));
     return writer.cast("inttoptr", address, value.type.with_element("ptr"));
   }
-  Value bits = value;
-  if (from.pointer) {
-    bits = writer.cast("ptrtoint", value, value.type.with_element("i64"));
-  } else if (from.element == DType::Bool) {
-    bits = writer.cast("zext", value, value.type.with_element("i8"));
-  }
-  if (to.element == DType::Bool) return writer.compare("icmp ne", bits, zero(bits.type));
+  const Value bits =
+      from.pointer ? writer.cast("ptrtoint", value, value.type.with_element("i64")) : value;
   return writer.cast("bitcast", bits, register_type(to.element, value.type.lanes));
 }
 
@@ -188,7 +179,7 @@ Value convert(Writer& writer, const Value& value, DType from, DType to) {
   if (is_narrow_float(from) || is_narrow_float(to)) return convert_narrow(writer, value, from, to);
   if (to == DType::Bool) return arithmetic(writer, Opcode::Ne, from, {value, zero(value.type)});
   const Type type = register_type(to, value.type.lanes);
-  const bool narrows = bits_of(to) < bits_of(from);
+  const bool narrows = width_in_bits(to) < width_in_bits(from);
   if (is_float(from)) {
     return is_float(to) ? writer.cast(narrows ? "fptrunc" : "fpext", value, type)
                         : float_to_integer(writer, value, from, to);
@@ -208,9 +199,7 @@ Value elementwise(Writer& writer, const ir::Function& function, const ir::Instru
     case Opcode::Bitcast: return reinterpret(writer, operands[0], from, to);
     case Opcode::Offset: return writer.offset(memory_type(from.element), operands[0], operands[1]);
     case Opcode::MultipleOf: return operands[0];
-    default:
-      return arithmetic(writer, instruction.opcode, from.pointer ? DType::UInt64 : from.element,
-                        operands);
+    default: return arithmetic(writer, instruction.opcode, from.element, operands);
   }
 }
 

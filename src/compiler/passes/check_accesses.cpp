@@ -4,6 +4,8 @@
 
 #include "rushlight/compiler/passes/pointer_origins.h"
 #include "rushlight/ir/builder.h"
+#include "rushlight/ir/idioms.h"
+#include "rushlight/ir/queries.h"
 #include "rushlight/ir/tile.h"
 
 // Each i32, i64 and pointer has a shadow: an i32 tile with the line on which a computation that it
@@ -16,10 +18,6 @@ using namespace ir;
 
 bool has_shadow(const Type& type) {
   return type.pointer || type.element == i32 || type.element == i64;
-}
-
-Tile address_of(const Tile& pointers) {
-  return emit(Opcode::Bitcast, pointers.type().with_element(i64), {pointers});
 }
 
 /// Where the i32 result of `op` differs from the true one. Undefined if it cannot.
@@ -115,8 +113,7 @@ class Checker {
       case Opcode::BlockStore: return block_access(op);
       default: break;
     }
-    const bool is_loop = op.opcode == Opcode::For || op.opcode == Opcode::While;
-    copy(op, uses(op.operands, is_loop ? op.results.size() : 0));
+    copy(op, uses(op.operands, is_loop(op.opcode) ? op.results.size() : 0));
     if (op.regions.empty() && !op.results.empty() && has_shadow(old_.type(op.result()))) {
       follow(op, operands);
     }

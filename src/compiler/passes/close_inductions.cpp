@@ -5,6 +5,7 @@
 #include "rushlight/compiler/passes/rewriter.h"
 #include "rushlight/compiler/passes/simplify.h"
 #include "rushlight/ir/evaluate.h"
+#include "rushlight/ir/queries.h"
 
 namespace rushlight::passes {
 namespace {
@@ -23,10 +24,6 @@ struct Induction {
   bool closed = false;  ///< Whether it can be had from the counter.
 };
 
-bool is_loop(const Instruction& op) {
-  return op.opcode == Opcode::For || op.opcode == Opcode::While;
-}
-
 class Closer : public Rewriter {
  public:
   using Rewriter::Rewriter;
@@ -36,7 +33,7 @@ class Closer : public Rewriter {
  private:
   void visit(const Instruction& op) override {
     std::vector<Induction> inductions;
-    for (size_t i = 0; is_loop(op) && i < op.results.size(); ++i) {
+    for (size_t i = 0; is_loop(op.opcode) && i < op.results.size(); ++i) {
       if (auto induction = find_induction(op, i)) inductions.push_back(std::move(*induction));
     }
     if (inductions.empty()) return keep(op);
@@ -160,7 +157,7 @@ class Closer : public Rewriter {
 bool carries_integers(const Function& function) {
   bool found = false;
   walk(function.body, [&](const Instruction& op) {
-    if (!is_loop(op)) return;
+    if (!is_loop(op.opcode)) return;
     for (const Value result : op.results) {
       found |= function.type(result).pointer || is_integer(function.type(result).element);
     }

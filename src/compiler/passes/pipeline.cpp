@@ -14,13 +14,17 @@
 namespace rushlight::passes {
 namespace {
 
-constexpr std::array kNarrowFloats{
-    DType::Float16,        DType::BFloat16,         DType::Float8E4M3FN,  DType::Float8E5M2,
-    DType::Float8E4M3FNUZ, DType::Float8E5M2FNUZ,   DType::Float8E8M0FNU, DType::Float8E3M4,
-    DType::Float8E4M3,     DType::Float8E4M3B11FNUZ};
+std::vector<DType> narrow_floats() {
+  std::vector<DType> found;
+  for (int i = 0; i < kDTypeCount; ++i) {
+    const auto dtype = static_cast<DType>(i);
+    if (is_narrow_float(dtype)) found.push_back(dtype);
+  }
+  return found;
+}
 
-template <class T, size_t Count>
-std::vector<T> without(const std::array<T, Count>& all, const std::vector<T>& native) {
+template <class All, class T>
+std::vector<T> without(const All& all, const std::vector<T>& native) {
   std::vector<T> rest(all.begin(), all.end());
   for (const T& item : native) std::erase(rest, item);
   return rest;
@@ -34,8 +38,8 @@ ir::Function prepare(ir::Function function, const Capabilities& capabilities) {
   function = simplify(widen_narrow_floats(function));
   function = raise_block_access(close_inductions(fuse_accumulators(std::move(function))));
   function = expand_math(function, without(kExpandableMath, capabilities.native_math));
-  function = expand_conversions(function, without(kNarrowFloats, capabilities.native_widening),
-                                without(kNarrowFloats, capabilities.native_narrowing));
+  function = expand_conversions(function, without(narrow_floats(), capabilities.native_widening),
+                                without(narrow_floats(), capabilities.native_narrowing));
   return simplify(std::move(function));
 }
 

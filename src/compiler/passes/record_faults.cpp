@@ -2,6 +2,7 @@
 
 #include "rushlight/compiler/passes/rewriter.h"
 #include "rushlight/ir/control.h"
+#include "rushlight/ir/idioms.h"
 
 namespace rushlight::passes {
 
@@ -20,9 +21,7 @@ Function record_faults(const Function& function) {
       first = parameter(i64);
     }
     const Tile failed = ~operands[0];
-    const Tile any =
-        failed.type().is_scalar() ? failed : max(failed.reshape({failed.type().count()}));
-    when(any, [&] {
+    when(is_any_set(failed), [&] {
       const Tile is_first = failed & (atomic(AtomicKind::Exchange, claim, 1, failed) == 0);
       store(record, first + number, is_first);
       for (size_t i = 1; i < operands.size(); ++i) store(record + i, operands[i], is_first);

@@ -5,6 +5,7 @@
 
 #include "rushlight/compiler/passes/rewriter.h"
 #include "rushlight/ir/evaluate.h"
+#include "rushlight/ir/idioms.h"
 
 // A record is the number of its Print, the program's x, y and z, and then a word for each element.
 
@@ -21,10 +22,7 @@ int64_t record_words(const Function& function, const Instruction& print) {
   return words;
 }
 
-Tile as_words(const Tile& x) {
-  if (x.type().pointer) return emit(Opcode::Bitcast, x.type().with_element(i64), {x});
-  return (x.dtype() == i1 ? x : x.bitcast(unsigned_type(size_of(x.dtype())))).to(i64);
-}
+Tile as_words(const Tile& x) { return x.type().pointer ? address_of(x) : bits_of(x).to(i64); }
 
 void record(const Tile& log, int64_t number, int64_t words, List<Tile> values) {
   Tile at = atomic(AtomicKind::Add, log, words) + 1;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "rushlight/ir/queries.h"
+
 namespace rushlight::passes {
 namespace {
 
@@ -75,8 +77,7 @@ class Liveness {
   void mark(Region& region) {
     for (auto op = region.body.rbegin(); op != region.body.rend(); ++op) {
       if (!is_needed(*op)) continue;
-      const bool is_loop = op->opcode == Opcode::For || op->opcode == Opcode::While;
-      mark(op->operands.list().drop_back(is_loop ? op->results.size() : 0));
+      mark(op->operands.list().drop_back(is_loop(op->opcode) ? op->results.size() : 0));
       if (is_control_flow(op->opcode)) mark_carried(*op);
       // These yields are a condition or combined values, rather than carried ones.
       if (op->opcode == Opcode::While || op->opcode == Opcode::Reduce ||

@@ -1,23 +1,12 @@
 #include "rushlight/compiler/passes/rewriter.h"
 
 #include "rushlight/base/scoped_value.h"
+#include "rushlight/ir/idioms.h"
 
 namespace rushlight::passes {
 namespace {
 
 using namespace ir;
-
-Tiles as_tiles(List<Value> values) {
-  Tiles tiles;
-  for (const Value value : values) tiles.push_back(Tile(value));
-  return tiles;
-}
-
-Values as_values(List<Tile> tiles) {
-  Values values;
-  for (const Tile& tile : tiles) values.push_back(tile.value());
-  return values;
-}
 
 class RuleRewriter : public Rewriter {
  public:
@@ -102,13 +91,13 @@ const Instruction* Rewriter::match(Value value, Opcode opcode) const {
 }
 
 Region Rewriter::region(List<Type> arguments, FunctionRef<Tiles(List<Tile>)> body) {
-  const Tiles yields = body(as_tiles(builder_.open_region(arguments)));
-  return builder_.close_region(as_values(yields));
+  const Tiles yields = body(tiles_of(builder_.open_region(arguments)));
+  return builder_.close_region(values_of(yields));
 }
 
 Tiles Rewriter::append(Instruction op, List<Tile> operands, List<Type> results) {
-  op.operands = as_values(operands);
-  return as_tiles(builder_.append(std::move(op), results));
+  op.operands = values_of(operands);
+  return tiles_of(builder_.append(std::move(op), results));
 }
 
 }  // namespace rushlight::passes

@@ -44,6 +44,7 @@ TEST(Interpreter, Rearranges) {
   expect_elements([] { return arange(2).unsqueeze(1) * 10 + arange(3); }, {0, 1, 2, 10, 11, 12});
   expect_elements([] { return arange(12).reshape({2, 3, 2}).permute({2, 0, 1}); },
                   {0, 2, 4, 6, 8, 10, 1, 3, 5, 7, 9, 11});
+  expect_elements([] { return two_by_three().permute({-1, 0}); }, {0, 3, 1, 4, 2, 5});
   expect_elements([] { return join(arange(2), arange(2) + 5); }, {0, 5, 1, 6});
   expect_elements([] { return split(arange(6).reshape({3, 2})).second; }, {1, 3, 5});
   expect_elements([] { return gather(two_by_three(), (4 - 2 * arange(4)).reshape({2, 2}), 1); },
@@ -135,6 +136,16 @@ TEST(Interpreter, ReportsTheFirstFailedAssert) {
       check(arange(4) < 0, ValueError, "later");
     });
   }));
+}
+
+TEST(Builder, RefusesADimensionOfAScalar) {
+  Builder builder("test");
+  const Tile x = parameter(f32);
+  const Array single{pointer_parameter(f32)};
+  EXPECT_TRUE(test::raises(ValueError, "reduce needs a tile", [&] { sum(x); }));
+  EXPECT_TRUE(test::raises(ValueError, "cannot permute f32", [&] { x.permute({0}); }));
+  EXPECT_TRUE(test::raises(IndexError, "no dimension 0", [&] { single[0]; }));
+  EXPECT_TRUE(test::raises(IndexError, "no dimension -1", [&] { single.limited(-1, 1); }));
 }
 
 TEST(RandomPrograms, UseEveryInstruction) {
