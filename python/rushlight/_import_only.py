@@ -60,8 +60,7 @@ class _Loader:
     def exec_module(self, module: ModuleType) -> None:
         path = module.__name__.removeprefix("rushlight.")
         for name in _NAMES.get(path, "").split():
-            owner, _, member = name.rpartition(".")
-            setattr(vars(module).get(owner, module), member, unsupported(f"{path}.{name}"))
+            setattr(module, name, unsupported(f"{path}.{name}"))
         hooks = lazy_attributes(module.__name__, " ".join(_children(path)))
         vars(module).update(__getattr__=hooks[0], __dir__=hooks[1])
 

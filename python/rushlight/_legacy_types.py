@@ -10,11 +10,10 @@ from rushlight._C import Tensor
 _PREFIXES = {
     "float32": "Float", "float64": "Double", "float16": "Half", "bfloat16": "BFloat16",
     "uint8": "Byte", "int8": "Char", "int16": "Short", "int32": "Int", "int64": "Long",
-    "bool": "Bool", "uint16": "UInt16", "uint32": "UInt32", "uint64": "UInt64",
+    "uint16": "UInt16", "uint32": "UInt32", "uint64": "UInt64",
     "complex32": "ComplexHalf", "complex64": "ComplexFloat", "complex128": "ComplexDouble",
-    "float8_e4m3fn": "Float8_e4m3fn", "float8_e5m2": "Float8_e5m2",
 }  # fmt: skip
-PREFIXES = {_C.dtypes[name]: prefix for name, prefix in _PREFIXES.items()}
+PREFIXES = {dtype: _PREFIXES.get(name, name.capitalize()) for name, dtype in _C.dtypes.items()}
 
 
 def type_name(dtype: _C.dtype, device_type: str) -> str:

@@ -103,7 +103,7 @@ class TensorMethods(_Tensor):
         """Adds the gradient of this tensor to the `grad` of each leaf that it depends on."""
         if inputs is None:
             keep = create_graph if retain_graph is None else retain_graph
-            _C.run_backward((self,), (gradient,), keep, create_graph, (), True)
+            _C.run_backward((self,), (gradient,), bool(keep), bool(create_graph), (), True)
         else:
             from rushlight.autograd import backward
 
@@ -347,7 +347,9 @@ class TensorMethods(_Tensor):
         return self.flip(0) if self.ndim else self
 
     def __contains__(self, element: object) -> bool:
-        if not isinstance(element, (Tensor, int, float, complex)):
+        from numbers import Number
+
+        if not isinstance(element, (Tensor, Number)):
             raise RuntimeError(f"a tensor cannot contain a {element.__class__.__name__}")
         return self.eq(element).any().item()
 
@@ -367,7 +369,11 @@ class TensorMethods(_Tensor):
         if not self.is_leaf:
             raise RuntimeError("only a leaf of the graph can be deep-copied; detach it first")
         storage = deepcopy(self.untyped_storage(), memo)
-        data = self.data.set_(storage, self.storage_offset(), self.shape, self.stride())
+        data = self.data
+        if data.is_inference():  # Its copy is one too only in inference mode.
+            data = data.new_empty(0)
+            data = _C.operators["_conj"](data) if self.is_conj() or self.is_neg() else data
+        data.set_(storage, self.storage_offset(), self.shape, self.stride())
         memo[id(self)] = twin = Tensor._make_subclass(self.__class__, data, self.requires_grad)
         twin.grad = deepcopy(self.grad, memo)
         vars(twin).update(deepcopy(vars(self), memo))

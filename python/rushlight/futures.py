@@ -7,6 +7,9 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
+from rushlight import _C
+from rushlight._streams import Event, current_stream
+
 __all__ = ["Future", "collect_all", "wait_all"]
 
 T = TypeVar("T")
@@ -17,7 +20,9 @@ class Future(Generic[T]):
     """Is completed once, with a result or an exception. Callbacks run on the completing thread."""
 
     def __init__(self, *, devices: Sequence[Any] | None = None) -> None:
-        # Each device has one stream, so work on `devices` is in order without our help.
+        """Whoever gets the value comes after the completing thread's streams on `devices`."""
+        self._devices = [each for each in map(_C.device, devices or ()) if each.type != "cpu"]
+        self._events: list[Event] = []
         self._lock, self._completed = threading.Lock(), threading.Event()
         self._callbacks: list[Callable[[Future[T]], object]] = []
         self._result: Any = None
@@ -35,11 +40,16 @@ class Future(Generic[T]):
             raise RuntimeError("the future has no value yet; use wait()")
         if self._error is not None:
             raise self._error
+        self._follow_events()
         return self._result
+
+    def _follow_events(self) -> None:
+        for event in self._events:
+            event.wait(current_stream(event.device))
 
     def then(self, callback: Callable[[Future[T]], S]) -> Future[S]:
         """The future of `callback(self)`. Whatever that raises arrives as a RuntimeError."""
-        following: Future[S] = Future()
+        following: Future[S] = Future(devices=self._devices)
 
         def run(_: Future[T]) -> None:
             try:
@@ -74,6 +84,7 @@ class Future(Generic[T]):
         with self._lock:
             if self.done():
                 raise RuntimeError("a future can only be marked completed once")
+            self._events = [current_stream(device).record_event() for device in self._devices]
             self._result, self._error = result, error
             self._completed.set()
         callbacks, self._callbacks = self._callbacks, []
@@ -82,6 +93,7 @@ class Future(Generic[T]):
 
     def _call(self, callback: Callable[[Future[T]], object]) -> None:
         try:
+            self._follow_events()
             callback(self)
         except Exception:
             logging.getLogger(__name__).exception("a future's callback raised")

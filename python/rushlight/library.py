@@ -12,6 +12,7 @@ from typing import Any
 from rushlight import Tensor, _ops, is_grad_enabled, no_grad
 from rushlight._unsupported import refuse, unsupported
 from rushlight.autograd.function import Function
+from rushlight.autograd.graph import increment_version
 from rushlight.utils._pytree import tree_leaves
 
 Kernel = Callable[..., Any]
@@ -28,6 +29,15 @@ _KEYS = {
 
 opcheck = unsupported("library.opcheck")
 triton_op = unsupported("library.triton_op")
+
+
+def _tensors_in(tree: Any) -> list[Tensor]:
+    return [x for x in tree_leaves(tree) if isinstance(x, Tensor)]
+
+
+def _device_type(args: tuple[Any, ...]) -> str:
+    kinds = {x.device.type for x in _tensors_in(args)} - {"cpu"}
+    return "meta" if "meta" in kinds else next(iter(kinds), "cpu")
 
 
 class _Recorded(Function):
@@ -58,6 +68,7 @@ class CustomOpDef:
     def __init__(self, name: str, signature: inspect.Signature) -> None:
         self._qualname, self._signature = name, signature
         self._kernels: dict[str | None, Kernel] = {}
+        self._mutated: Iterable[str] = ()  # The names of the parameters that it writes to.
         self._backward: Kernel | None = None
         self._setup_context: Kernel | None = None
         self.default = self
@@ -84,10 +95,12 @@ class CustomOpDef:
     ) -> None:
         self._backward, self._setup_context = backward, setup_context
 
+    def _kernel_for(self, kind: str) -> Kernel | None:
+        return self._kernels.get(kind) or (None if kind == "meta" else self._kernels.get(None))
+
     def _run(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        kinds = {x.device.type for x in tree_leaves(args) if isinstance(x, Tensor)} - {"cpu"}
-        kind = "meta" if "meta" in kinds else next(iter(kinds), "cpu")
-        kernel = self._kernels.get(kind) or (None if kind == "meta" else self._kernels.get(None))
+        kind = _device_type(args)
+        kernel = self._kernel_for(kind) or self._kernels.get(_COMPOSITE)
         if kernel is None:
             raise NotImplementedError(f"{self._qualname} has no kernel for the {kind} device")
         with no_grad():
@@ -96,10 +109,13 @@ class CustomOpDef:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         bound = self._signature.bind(*args, **kwargs)
         bound.apply_defaults()
-        if _COMPOSITE in self._kernels and self._backward is None:
-            return self._kernels[_COMPOSITE](*bound.args, **bound.kwargs)
-        inputs = tree_leaves((bound.args, bound.kwargs)) if is_grad_enabled() else []
-        tracked = [x for x in inputs if isinstance(x, Tensor) and x.requires_grad]
+        for name in self._mutated:  # The kernel may write by other means than ops.
+            increment_version(_tensors_in(bound.arguments.get(name)))
+        inputs = _tensors_in((bound.args, bound.kwargs)) if is_grad_enabled() else []
+        tracked = [x for x in inputs if x.requires_grad]
+        composite = self._kernels.get(_COMPOSITE) if self._backward is None else None
+        if composite and (tracked or self._kernel_for(_device_type(bound.args)) is None):
+            return composite(*bound.args, **bound.kwargs)
         if not tracked:
             return self._run(bound.args, bound.kwargs)
         if not set(map(id, tracked)) <= set(map(id, bound.args)):
@@ -151,6 +167,8 @@ def custom_op(
     if fn is None:
         return partial(custom_op, name, mutates_args=mutates_args, device_types=device_types)
     operator = _add(name, inspect.signature(fn))
+    unknown = mutates_args == "unknown"
+    operator._mutated = tuple(operator._signature.parameters if unknown else mutates_args or ())
     operator.register_kernel(device_types, fn)
     return operator
 
@@ -179,15 +197,22 @@ def define(qualname: str, schema: str, *, lib: Library | None = None, tags: obje
 
 
 def impl(
-    qualname: str,
+    qualname: str | Library,
     types: str | Iterable[str],
-    func: Kernel | None = None,
+    func: Kernel | str | None = None,
     *,
     lib: Library | None = None,
 ) -> Any:
-    """Registers `func` for device types or dispatch keys. Without `func` it is a decorator."""
+    """Registers `func` for device types or dispatch keys. Without `func` it is a decorator.
+
+    So is the older form, `impl(library, name, key)`.
+    """
+    if isinstance(qualname, Library):
+        return partial(impl, qualname._qualified(str(types)), str(func or qualname.dispatch_key))
     if func is None:
         return partial(impl, qualname, types)
+    if isinstance(func, str):
+        raise TypeError(f"impl: expected a function, but got {func!r}")
     for key in [types] if isinstance(types, str) else types:
         if key not in _KEYS:
             refuse(f"the dispatch key {key!r}")

@@ -14,6 +14,7 @@ _TOLERANCES = {
     rushlight.bfloat16: (1.6e-2, 1e-5),
     rushlight.float32: (1.3e-6, 1e-5),
     rushlight.float64: (1e-7, 1e-7),
+    rushlight.complex32: (1e-3, 1e-5),
     rushlight.complex64: (1.3e-6, 1e-5),
     rushlight.complex128: (1e-7, 1e-7),
 }
@@ -22,7 +23,7 @@ _TOLERANCES = {
 def _as_tensor(value: Any) -> Tensor:
     if isinstance(value, Tensor):
         return value.detach()
-    dtype = rushlight.float64 if isinstance(value, float) else None
+    dtype = next((kind for kind in (float, complex) if isinstance(value, kind)), None)
     return rushlight.as_tensor(value, dtype=dtype, device="cpu")
 
 

@@ -315,6 +315,13 @@ Tensors backward(TensorList roots, TensorList seeds, const BackwardOptions& opti
   return pass.run(edges, std::move(checked));
 }
 
+void fail_second_pass(const Node& node) {
+  fail(
+      "Trying to backward through the graph a second time, but {} has freed its saved tensors. "
+      "Pass retain_graph=True to the earlier call.",
+      node.name());
+}
+
 bool will_execute(const Node& node) {
   return current_pass != nullptr && current_pass->reaches(node);
 }

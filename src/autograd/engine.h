@@ -23,4 +23,7 @@ Tensors backward(TensorList roots, TensorList seeds, const BackwardOptions& opti
 /// Whether the innermost backward pass of this thread sends a gradient to `node`.
 bool will_execute(const Node& node);
 
+/// For a node that is applied after it has released what it saved.
+[[noreturn]] void fail_second_pass(const Node& node);
+
 }  // namespace rushlight::autograd

@@ -16,15 +16,38 @@ namespace {
 
 /// The tangent of one storage at one level. It is never written to: a change replaces `flat`.
 struct Tangent final : Shared {
-  Tensor
-      flat;  ///< Of real numbers, even for a complex storage. Undefined once the level has ended.
+  Tensor flat;  ///< Of real numbers, even for a complex storage.
   uint64_t level_id = 0;
-  Ref<Shared> next;  ///< That of another level.
+  Storage* storage = nullptr;  ///< Null once that has died.
 };
+
+/// What `Storage::tangents` holds: one for each open level that has given the storage one.
+struct Tangents final : Shared {
+  ~Tangents() override {
+    for (const Ref<Tangent>& tangent : each) tangent->storage = nullptr;
+  }
+
+  std::vector<Ref<Tangent>> each;
+};
+
+Tangents* tangents_of(const Storage& storage) {
+  return static_cast<Tangents*>(storage.tangents.get());
+}
+
+/// With its last tangent gone, a storage is an ordinary one again.
+void detach_from_storage(const Ref<Tangent>& tangent) {
+  Storage* storage = std::exchange(tangent->storage, nullptr);
+  if (storage == nullptr) return;
+  std::vector<Ref<Tangent>>& each = tangents_of(*storage)->each;
+  std::erase(each, tangent);
+  if (!each.empty()) return;
+  storage->tangents = {};
+  storage->layers &= ~bit(Layer::Forward);
+}
 
 struct Level {
   uint64_t id;
-  /// A tangent's history may save its own primal. Clearing these at the end breaks such cycles.
+  /// A tangent's history may save its own primal. Detaching these at the end breaks such cycles.
   std::vector<Ref<Tangent>> tangents;
   size_t prune_at = 64;
 };
@@ -42,10 +65,11 @@ Level& existing_level(int64_t level) {
 
 Tangent* find_tangent(const Storage& storage, int64_t level) {
   const uint64_t id = existing_level(level).id;
-  auto* tangent = static_cast<Tangent*>(storage.tangents.get());
-  while (tangent != nullptr && tangent->level_id != id)
-    tangent = static_cast<Tangent*>(tangent->next.get());
-  return tangent;
+  if (!storage.tangents) return nullptr;
+  for (const Ref<Tangent>& tangent : tangents_of(storage)->each) {
+    if (tangent->level_id == id) return tangent.get();
+  }
+  return nullptr;
 }
 
 Tangent& add_tangent(Storage& storage, int64_t index) {
@@ -56,7 +80,9 @@ Tangent& add_tangent(Storage& storage, int64_t index) {
   }
   const Ref<Tangent> tangent = level.tangents.emplace_back(make_ref<Tangent>());
   tangent->level_id = level.id;
-  tangent->next = std::exchange(storage.tangents, Ref<Shared>(tangent));
+  tangent->storage = &storage;
+  if (!storage.tangents) storage.tangents = make_ref<Tangents>();
+  tangents_of(storage)->each.push_back(tangent);
   storage.layers |= bit(Layer::Forward);
   return *tangent;
 }
@@ -231,7 +257,7 @@ void exit_dual_level() {
   if (levels.empty()) fail("there is no dual level to leave");
   const Level ended = std::move(levels.back());
   levels.pop_back();
-  for (const Ref<Tangent>& tangent : ended.tangents) tangent->flat = {};
+  for (const Ref<Tangent>& tangent : ended.tangents) detach_from_storage(tangent);
 }
 
 int64_t visible_dual_levels() { return std::min(static_cast<int64_t>(levels.size()), level_limit); }
@@ -262,14 +288,14 @@ Tensor primal_of(const Tensor& tensor, int64_t level) {
 }
 
 void set_tangent(const Tensor& tensor, const Tensor& tangent, int64_t level) {
-  Tangent* existing = find_tangent(*tensor.storage(), level);
-  if (existing == nullptr && !tangent.defined()) return;
+  const auto existing = Ref<Tangent>::share(find_tangent(*tensor.storage(), level));
+  if (!existing && !tangent.defined()) return;
   const ScopedValue<int64_t> outer_only(level_limit, level);
   const int64_t bytes = tensor.storage()->bytes();
   const DType part = real_type(tensor.dtype());
   const Tensor flat = Tensor::empty({bytes / size_of(part)}, part, tensor.device());
   if (tensor.numel() * size_of(tensor.dtype()) < bytes || !tensor.is_dense()) {
-    if (existing != nullptr) {
+    if (existing) {
       handles::copy_(flat, existing->flat);
     } else {
       handles::fill_(flat, 0);
@@ -280,7 +306,7 @@ void set_tangent(const Tensor& tensor, const Tensor& tangent, int64_t level) {
   } else {
     handles::fill_(part_of(flat, tensor), 0);
   }
-  (existing != nullptr ? *existing : add_tangent(*tensor.storage(), level)).flat = flat;
+  (existing ? *existing : add_tangent(*tensor.storage(), level)).flat = flat;
 }
 
 Tensor make_dual(const Tensor& primal, const Tensor& tangent, int64_t level) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "rushlight/autograd/engine.h"
 #include "rushlight/autograd/history.h"
 #include "rushlight/base/scoped_value.h"
 #include "rushlight/tensor/conjugation.h"
@@ -55,12 +56,7 @@ class OpNode final : public Node {
   }
 
   Tensors apply(const Gradients& gradients) override {
-    if (released_) {
-      fail(
-          "Trying to backward through the graph a second time, but {} has freed its saved "
-          "tensors. Pass retain_graph=True to the earlier call.",
-          name());
-    }
+    if (released_) fail_second_pass(*this);
     const Suppressing exact(bit(Layer::Autocast));
     if (!reads_complex || complex_rules == ComplexRules::Exact) return run_rules(gradients);
     if (complex_rules == ComplexRules::Unknown) {
@@ -239,7 +235,7 @@ void record_in_place(const Call& call) {
     const Tensor view = record(functional).as<Tensor>();
     const Edge edge = gradient_edge(view);
     target.rebind(view.storage(), view.dtype(), view.sizes(), view.strides(), view.offset());
-    count_reshaping(target);
+    count_change(target);
     set_history(target, edge);
     return;
   }

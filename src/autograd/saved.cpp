@@ -2,6 +2,7 @@
 
 #include "rushlight/autograd/history.h"
 #include "rushlight/base/scoped_value.h"
+#include "rushlight/tensor/handles.h"
 #include "rushlight/tensor/operator.h"
 #include "rushlight/tensor/running_op.h"
 
@@ -73,10 +74,9 @@ Saved::Saved(Tensor input) {
         "or use no_grad in place of inference_mode.");
   }
   if (input.storage().get() == doomed) {
-    static const Operator& clone = find_operator("clone");
     const ScopedValue<const Storage*> copying(doomed, nullptr);
     const GradMode recording(true);
-    input = clone.call({input}).as<Tensor>();
+    input = handles::clone(input);
   }
   keep(std::move(input));
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "rushlight/python/attributes.h"
+#include "rushlight/python/construction.h"
 
 namespace rushlight::python {
 namespace {
@@ -23,11 +24,6 @@ std::string_view expected_type(const Parameter& parameter) {
   return kNames[static_cast<int>(parameter.type)];
 }
 
-bool is_builtin_dtype(PyObject* value) {
-  const auto* type = reinterpret_cast<PyTypeObject*>(value);
-  return type == &PyFloat_Type || type == &PyLong_Type || type == &PyBool_Type;
-}
-
 }  // namespace
 
 std::optional<Scalar> as_number(PyObject* object) {
@@ -44,6 +40,11 @@ std::optional<Scalar> as_number(PyObject* object) {
   if (type.starts_with("numpy.float")) return cast<double>(object);
   if (type != "numpy.ndarray" && PyIndex_Check(object) != 0) return cast<int64_t>(object);
   return std::nullopt;
+}
+
+bool is_integer_number(PyObject* object) {
+  const std::optional<Scalar> number = as_number(object);
+  return number && number->category() <= Category::Integer;
 }
 
 Signature::Signature(const Operator& op, bool is_method, bool in_place)
@@ -80,7 +81,10 @@ std::optional<Scalar> Arguments::number(PyObject* value, Category highest) const
     // Taking the number of a tensor that requires grad would silently cut the graph.
     const bool plain =
         highest == Category::Integer || (tensor.dim() == 0 && !tensor.requires_grad());
-    if (plain && category(tensor.dtype()) <= highest) result = tensor.item();
+    if (plain && category(tensor.dtype()) <= highest) {
+      // A Scalar would take a large uint64 for a negative number.
+      result = tensor.dtype() == DType::UInt64 ? as_number(item_of(tensor).get()) : tensor.item();
+    }
   }
   if (!result || result->category() > highest) return std::nullopt;
   if (highest == Category::Integer && result->category() == Category::Bool) return std::nullopt;
@@ -147,8 +151,7 @@ bool Arguments::convert(const Parameter& parameter, PyObject* value) {
       return is_tuple_or_list(value) && convert_tensors(parameter, value);
     case ParameterType::Text:
       return PyUnicode_Check(value) && accept(cast<std::string_view>(value));
-    case ParameterType::DType:
-      return (is_dtype(value) || is_builtin_dtype(value)) && accept(cast<DType>(value));
+    case ParameterType::DType: return is_dtype_like(value) && accept(cast<DType>(value));
     case ParameterType::Device: return is_device_like(value) && accept(cast<Device>(value));
     case ParameterType::MemoryFormat:
       return is_memory_format(value) && accept(cast<MemoryFormat>(value));
@@ -181,7 +184,7 @@ bool Arguments::read_option(std::string_view keyword, PyObject* value) {
 bool Arguments::place_keywords(const Signature& signature, const Given& given, PyObject** placed) {
   const std::vector<Parameter>& parameters = signature.op->schema().parameters;
   for (size_t k = 0; k < given.keyword_count(); ++k) {
-    const auto keyword = cast<std::string_view>(PyTuple_GET_ITEM(given.keywords, k));
+    const auto keyword = cast<std::string_view>(given.keyword(k));
     PyObject* value = given.values[given.positional + k];
     const bool has_options = parameters.back().type == ParameterType::Options;
     const size_t named = parameters.size() - (has_options ? 1 : 0);

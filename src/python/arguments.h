@@ -2,19 +2,11 @@
 
 // Matches the arguments of a Python call to an op's schema.
 
+#include "rushlight/python/given.h"
 #include "rushlight/python/tensor_object.h"
 #include "rushlight/tensor/operator.h"
 
 namespace rushlight::python {
-
-/// The arguments of a vectorcall.
-struct Given {
-  PyObject* const* values;
-  size_t positional;
-  PyObject* keywords = nullptr;  ///< The names of the values after the positional ones.
-
-  size_t keyword_count() const { return keywords != nullptr ? PyTuple_GET_SIZE(keywords) : 0; }
-};
 
 /// One way of calling one op.
 struct Signature {
@@ -65,8 +57,10 @@ class Arguments {
   SmallVector<Tensors, 2> tensor_lists_;
 };
 
-/// The value of a Python or NumPy bool, integer or float.
+/// The value of a Python or NumPy number. Raises for an integer that does not fit an int64.
 std::optional<Scalar> as_number(PyObject* object);
+/// Whether `object` is a Python or NumPy integer or bool.
+bool is_integer_number(PyObject* object);
 
 /// Null for an object that is no generator.
 Generator* as_generator(PyObject* object);

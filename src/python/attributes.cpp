@@ -25,7 +25,19 @@ PyTypeObject* layout_type;
 PyTypeObject* device_type;
 PyTypeObject* size_type;
 PyObject* dtypes[kDTypeCount];
+PyObject* formats[std::size(kFormatNames)];
 PyObject* strided;
+
+/// Python's own number types stand for the widest dtypes.
+std::optional<DType> as_dtype(PyObject* object) {
+  if (Py_IS_TYPE(object, dtype_type)) return static_cast<DType>(EnumeratorObject::of(object).value);
+  const auto* type = reinterpret_cast<PyTypeObject*>(object);
+  if (type == &PyComplex_Type) return DType::Complex128;
+  if (type == &PyFloat_Type) return DType::Float64;
+  if (type == &PyLong_Type) return DType::Int64;
+  if (type == &PyBool_Type) return DType::Bool;
+  return std::nullopt;
+}
 
 /// The types say that they are from `torch`, which may be another library, so pickles go through
 /// this module instead.
@@ -81,9 +93,9 @@ void add_dtypes(PyObject* module) {
 
 void add_formats_and_layouts(PyObject* module) {
   format_type = add_enumeration(module, "torch.memory_format");
-  int value = 0;
-  for (const std::string_view name : kFormatNames)
-    add_enumerator(module, format_type, name, value++);
+  for (int i = 0; i < std::ssize(kFormatNames); ++i) {
+    formats[i] = add_enumerator(module, format_type, kFormatNames[i], i).release();
+  }
   layout_type = add_enumeration(module, "torch.layout");
   for (const std::string_view name : kLayoutNames) add_enumerator(module, layout_type, name, 0);
   strided = Object::borrow(module).attribute("strided").release();
@@ -218,7 +230,7 @@ const Part kAttributes{
 
 }  // namespace
 
-bool is_dtype(PyObject* object) { return Py_IS_TYPE(object, dtype_type); }
+bool is_dtype_like(PyObject* object) { return as_dtype(object).has_value(); }
 bool is_memory_format(PyObject* object) { return Py_IS_TYPE(object, format_type); }
 bool is_size(PyObject* object) { return Py_IS_TYPE(object, size_type); }
 bool is_device_like(PyObject* object) {
@@ -236,10 +248,7 @@ void check_layout(PyObject* layout) {
 }
 
 DType from_python(PyObject* object, type_identity<DType>) {
-  if (is_dtype(object)) return static_cast<DType>(EnumeratorObject::of(object).value);
-  if (object == reinterpret_cast<PyObject*>(&PyFloat_Type)) return DType::Float64;
-  if (object == reinterpret_cast<PyObject*>(&PyLong_Type)) return DType::Int64;
-  if (object == reinterpret_cast<PyObject*>(&PyBool_Type)) return DType::Bool;
+  if (const std::optional<DType> dtype = as_dtype(object)) return *dtype;
   fail<TypeError>("expected a torch.dtype, but got {}", type_name(object));
 }
 
@@ -258,6 +267,7 @@ MemoryFormat from_python(PyObject* object, type_identity<MemoryFormat>) {
 }
 
 Object to_python(DType dtype) { return Object::borrow(dtypes[static_cast<int>(dtype)]); }
+Object to_python(MemoryFormat format) { return Object::borrow(formats[static_cast<int>(format)]); }
 Object to_python(Device device) { return DeviceObject::make(device_type, device); }
 
 Object to_size(IntList sizes) {

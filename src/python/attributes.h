@@ -6,11 +6,14 @@
 
 namespace rushlight::python {
 
-bool is_dtype(PyObject* object);
+/// Whether `cast<DType>` takes this object.
+bool is_dtype_like(PyObject* object);
 /// Whether `cast<Device>` takes objects of this type.
 bool is_device_like(PyObject* object);
 bool is_memory_format(PyObject* object);
 bool is_size(PyObject* object);
+Object to_python(MemoryFormat format);
+
 /// `torch.strided`, the only layout that tensors have.
 Object strided_layout();
 /// Raises unless `layout` is None or strided.

@@ -7,6 +7,7 @@
 #include "rushlight/autograd/history.h"
 #include "rushlight/autograd/saved.h"
 #include "rushlight/base/scoped_value.h"
+#include "rushlight/tensor/version.h"
 
 namespace rushlight::python {
 namespace {
@@ -327,8 +328,7 @@ void install(PyObject* module) {
                      autograd::Edge edge = autograd::gradient_edge(tensor);
                      return tuple_of(wrap_node(std::move(edge.node)), edge.index);
                    }),
-          function("increment_version", "",
-                   [](Self tensor) { tensor.begin_write("increment_version"); }),
+          function("increment_version", "", [](Self tensor) { count_change(tensor); }),
           function("current_backward_pass", "", [] { return running_pass().number; }),
           function("backward_pass_accumulates_all", "",
                    [] { return running_pass().accumulates_all; }),

@@ -23,6 +23,12 @@ Tensor on_host(const Tensor& tensor) {
   return ops::contiguous(ops::to(ops::resolved(tensor.detached()), kCPU));
 }
 
+/// A Scalar holds only the bits of a uint64.
+Object element_to_python(Scalar element, DType dtype) {
+  if (dtype != DType::UInt64) return to_python(element);
+  return Object::own(PyLong_FromUnsignedLongLong(element.to_int()));
+}
+
 /// Lets Ctrl-C end a walk over very many Python objects.
 class Steps {
  public:
@@ -33,6 +39,16 @@ class Steps {
  private:
   uint64_t taken_ = 0;
 };
+
+/// What an element of `dtype` holds for an integer that exceeds an int64.
+Scalar wide_integer_as(PyObject* integer, DType dtype) {
+  if (dtype == DType::Bool) return true;
+  if (is_inexact(dtype)) return cast<double>(integer);
+  if (dtype != DType::UInt64) fail<OverflowError>("an integer is too large for {}", dtype);
+  const uint64_t bits = PyLong_AsUnsignedLongLong(integer);
+  if (PyErr_Occurred() != nullptr) throw_python_error();
+  return bits;
+}
 
 /// Reads nested sequences of numbers, arrays and tensors.
 class Nest {
@@ -52,6 +68,9 @@ class Nest {
       value.write(to, dtype);
       to += size_of(dtype);
     }
+    for (const auto& [place, integer] : wide_integers_) {
+      wide_integer_as(integer.get(), dtype).write(result.data() + place * size_of(dtype), dtype);
+    }
     return result;
   }
 
@@ -63,7 +82,12 @@ class Nest {
       const Tensor& tensor = tensor_of(item);
       read_block(tensor.numel() == 1 ? ops::view(tensor.detached(), {}) : tensor, depth);
     } else if (!PyFloat_CheckExact(item) && !PyLong_CheckExact(item) && is_numpy(item)) {
-      read_block(from_numpy(item), depth);
+      // A tensor cannot share an array that runs backwards.
+      const Object array = Object::borrow(item);
+      const bool is_array = type_name(item) == "numpy.ndarray";
+      read_block(from_numpy((is_array ? array.attribute("copy")() : array).get()), depth);
+    } else if (PyLong_Check(item) && !PyBool_Check(item)) {
+      read_integer(item, depth);
     } else if (const std::optional<Scalar> number = as_number(item)) {
       reach_leaves(depth);
       meet(default_dtype_of(number->category()));
@@ -82,14 +106,33 @@ class Nest {
     }
   }
 
+  void read_integer(PyObject* integer, size_t depth) {
+    reach_leaves(depth);
+    meet(DType::Int64);
+    int overflow = 0;
+    const int64_t value = PyLong_AsLongLongAndOverflow(integer, &overflow);
+    if (overflow != 0) return add_wide_integer(Object::borrow(integer));
+    values_.emplace_back(value);
+  }
+
   void read_block(const Tensor& block, size_t depth) {
     for (const int64_t size : block.sizes()) expect_size(depth++, size);
     reach_leaves(depth);
     meet(block.dtype());
     const Tensor host = on_host(block);
     for (int64_t i = 0; i < host.numel(); ++i) {
-      values_.push_back(Scalar::read(host.data() + i * size_of(host.dtype()), host.dtype()));
+      const Scalar value = Scalar::read(host.data() + i * size_of(host.dtype()), host.dtype());
+      if (host.dtype() == DType::UInt64 && value.to_int() < 0) {
+        add_wide_integer(element_to_python(value, host.dtype()));
+      } else {
+        values_.push_back(value);
+      }
     }
+  }
+
+  void add_wide_integer(Object integer) {
+    wide_integers_.emplace_back(std::ssize(values_), std::move(integer));
+    values_.emplace_back();
   }
 
   void expect_size(size_t depth, int64_t size) {
@@ -118,6 +161,8 @@ class Nest {
   bool has_leaves_ = false;
   std::optional<DType> inferred_;
   std::vector<Scalar> values_;
+  /// Those that no Scalar holds, each with its place among `values_`.
+  std::vector<std::pair<int64_t, Object>> wide_integers_;
 };
 
 /// `data` as a tensor that shares its memory, if it has any.
@@ -167,14 +212,12 @@ Tensor as_array(PyObject* data, std::optional<DType> dtype, std::optional<Device
   return result;
 }
 
-Object element_at(const std::byte* address, DType dtype) {
-  if (dtype != DType::UInt64) return to_python(Scalar::read(address, dtype));
-  return Object::own(PyLong_FromUnsignedLongLong(Scalar::read(address, dtype).to_int()));
-}
-
 Object nested_list(const std::byte*& next, IntList sizes, DType dtype, Steps& steps) {
   steps.count();
-  if (sizes.empty()) return element_at(std::exchange(next, next + size_of(dtype)), dtype);
+  if (sizes.empty()) {
+    return element_to_python(Scalar::read(std::exchange(next, next + size_of(dtype)), dtype),
+                             dtype);
+  }
   Object list = Object::own(PyList_New(sizes[0]));
   for (int64_t i = 0; i < sizes[0]; ++i) {
     PyList_SET_ITEM(list.get(), i, nested_list(next, sizes.drop_front(), dtype, steps).release());
@@ -221,11 +264,7 @@ Tensor as_tensor(PyObject* data, std::optional<DType> dtype, std::optional<Devic
                  dtype);
 }
 
-Object item_of(const Tensor& tensor) {
-  const Scalar value = tensor.item();
-  if (tensor.dtype() != DType::UInt64) return to_python(value);
-  return Object::own(PyLong_FromUnsignedLongLong(value.to_int()));
-}
+Object item_of(const Tensor& tensor) { return element_to_python(tensor.item(), tensor.dtype()); }
 
 Object to_list(const Tensor& tensor) {
   const Tensor host = on_host(tensor);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "rushlight/autograd/engine.h"
 #include "rushlight/autograd/history.h"
 #include "rushlight/autograd/recorder.h"
 #include "rushlight/python/autograd.h"
@@ -20,12 +21,7 @@ class PythonNode final : public autograd::Node {
   PyObject* backward() const { return backward_.get(); }
 
   Tensors apply(const autograd::Gradients& gradients) override {
-    if (released_) {
-      fail(
-          "Trying to backward through the graph a second time, but {} has freed its saved "
-          "tensors. Pass retain_graph=True to the earlier call.",
-          name_);
-    }
+    if (released_) autograd::fail_second_pass(*this);
     Tensors unpacked;
     for (const Saved& tensor : saved) unpacked.push_back(*tensor);
     Tensors incoming;
@@ -103,7 +99,11 @@ Tensors attach(const Ref<PythonNode>& node, const Forward& forward) {
                                             contains(forward.inputs, output));
     results.push_back(taken && !in_place ? alias_of(output) : output);
     attached.push_back(differentiable);
-    if (differentiable) autograd::rebase_history(results.back(), std::move(edge));
+    if (differentiable) {
+      autograd::rebase_history(results.back(), std::move(edge));
+    } else if (in_place && !output.base().defined()) {
+      autograd::drop_history(output);  // It is that of the values that were overwritten.
+    }
   }
 
   for (const Tensor& tensor : forward.saved) {

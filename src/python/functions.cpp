@@ -86,6 +86,7 @@ Object call_into(Overload& overload, Arguments& arguments) {
     last = outs[0].dtype();
   }
   op.call_into(arguments.boxes, outs);
+  if (arguments.requires_grad) autograd::set_requires_grad(outs[0], true);
   return wrap_results(overload, outs);
 }
 
@@ -132,8 +133,7 @@ std::string list_overloads(const Function& function) {
   for (size_t i = 0; i < given.positional + given.keyword_count(); ++i) {
     if (i > 0) received += ", ";
     if (i >= given.positional) {
-      received += format(
-          "{}=", cast<std::string_view>(PyTuple_GET_ITEM(given.keywords, i - given.positional)));
+      received += format("{}=", cast<std::string_view>(given.keyword(i - given.positional)));
     }
     received += type_name(given.values[i]);
   }

@@ -66,9 +66,7 @@ Object checked_reads(PyObject* reads) {
 
 Object keywords_of(const Given& given, List<PyObject*> skipped) {
   Object keywords = Object::own(PyDict_New());
-  for (size_t i = 0; i < given.keyword_count(); ++i) {
-    checked(PyDict_SetItem(keywords.get(), given.keyword(i), given.values[given.positional + i]));
-  }
+  given.put_keywords_in(keywords);
   for (PyObject* name : skipped) {
     if (checked(PyDict_Contains(keywords.get(), name)) != 0) PyDict_DelItem(keywords.get(), name);
   }

@@ -3,19 +3,10 @@
 #include <memory>
 #include <unordered_map>
 
+#include "rushlight/python/given.h"
 #include "rushlight/python/kernel_call.h"
 
 namespace rushlight::python {
-
-/// The arguments of a vectorcall.
-struct Given {
-  PyObject* const* values;
-  size_t positional;
-  PyObject* keywords;  ///< A tuple of names, or null.
-
-  size_t keyword_count() const { return keywords != nullptr ? PyTuple_GET_SIZE(keywords) : 0; }
-  PyObject* keyword(size_t i) const { return PyTuple_GET_ITEM(keywords, i); }
-};
 
 /// The warm path of `kernel[grid](...)`: binds the arguments, finds their variant and launches it.
 /// On a miss it calls `kernel._compile(descriptions, keywords, device)`, which returns what a

@@ -56,9 +56,7 @@ PyCFunction erased_run() {
 Object call_through(const Object& replaced, PyObject* grid, const Given& given) {
   const Object keywords =
       Object::own(Py_BuildValue("{O:O,O:O}", grid_name, grid, warmup_name, Py_False));
-  for (size_t i = 0; i < given.keyword_count(); ++i) {
-    checked(PyDict_SetItem(keywords.get(), given.keyword(i), given.values[given.positional + i]));
-  }
+  given.put_keywords_in(keywords);
   return Object::own(
       PyObject_VectorcallDict(replaced.get(), given.values, given.positional, keywords.get()));
 }

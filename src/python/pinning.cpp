@@ -39,6 +39,10 @@ const Part kPinning{
 void pin_new_tensor(const Tensor& tensor) {
   if (!tensor.device().is_cpu())
     fail("only CPU tensors can be pinned, but got one on {}", tensor.device());
+  if (tensor.storage()->hollow != nullptr || tensor.storage()->layers != 0) {
+    fail<NotImplementedError>(
+        "a tensor that is batched by vmap, has a tangent or wraps another cannot be pinned");
+  }
   const int64_t bytes = tensor.storage()->bytes();
   const Ref<Storage> block = pinned_storage(bytes);
   if (bytes > 0) std::memcpy(block->data(), tensor.storage()->data(), bytes);

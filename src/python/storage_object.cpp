@@ -5,6 +5,7 @@
 #include "rushlight/interop/exposure.h"
 #include "rushlight/ops/creation/copy.h"
 #include "rushlight/ops/creation/factories.h"
+#include "rushlight/python/arguments.h"
 #include "rushlight/python/construction.h"
 #include "rushlight/tensor/addresses.h"
 
@@ -20,12 +21,13 @@ Tensor bytes_of(PyObject* self) { return tensor_over(StorageObject::of(self), DT
 Ref<Storage> new_storage(PyObject* contents, std::optional<Device> device) {
   const Device where = ops::device_of({.device = device.value_or(kCPU)});
   if (contents == Py_None) return make_ref<Storage>(where, 0);
-  if (PyLong_Check(contents)) return make_ref<Storage>(where, cast<int64_t>(contents));
+  if (is_integer_number(contents)) return make_ref<Storage>(where, cast<int64_t>(contents));
   return ops::clone(as_tensor(contents, DType::UInt8, where)).storage();
 }
 
 /// A storage over part of another one's memory.
 Ref<Storage> slice_of(const Ref<Storage>& whole, PyObject* slice) {
+  if (whole->hollow != nullptr) fail("{}", whole->hollow);
   Py_ssize_t start = 0;
   Py_ssize_t stop = 0;
   Py_ssize_t step = 0;
@@ -114,8 +116,6 @@ void install(PyObject* module) {
                   method("element_size", "", [](Self) { return 1; }),
                   method("data_ptr", "",
                          [](Self self) { return reinterpret_cast<intptr_t>(self->data()); }),
-                  method("_data_ptr_for_use", "",
-                         [](Self self) { return reinterpret_cast<intptr_t>(data_for_use(*self)); }),
                   method("resizable", "", [](Self self) { return self->is_resizable(); }),
                   method("resize_", "size",
                          [](PyObject* self, int64_t bytes) {

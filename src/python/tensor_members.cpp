@@ -7,6 +7,7 @@
 #include "rushlight/python/attributes.h"
 #include "rushlight/python/construction.h"
 #include "rushlight/python/storage_object.h"
+#include "rushlight/python/torch_dispatch.h"
 #include "rushlight/tensor/addresses.h"
 #include "rushlight/tensor/conjugation.h"
 #include "rushlight/tensor/promotion.h"
@@ -38,15 +39,14 @@ void set_data(Self self, Self source) {
   mark_conjugate(self, is_marked_conjugate(source));
 }
 
-void refuse_if_tracked(std::string_view name, Self self) {
-  if (self.requires_grad() && is_grad_enabled()) {
-    fail("{} cannot change the memory of a tensor that requires grad", name);
-  }
-}
-
 void set_source(Self self, PyObject* source, MaybeInt offset, const std::optional<Shape>& size,
                 const std::optional<Shape>& stride) {
-  refuse_if_tracked("set_", self);
+  if (self.requires_grad() && is_grad_enabled()) {
+    fail("set_ cannot change the memory of a tensor that requires grad");
+  }
+  if (!size && (stride || offset.value_or(0) != 0)) {
+    fail<TypeError>("set_: a storage_offset or a stride needs a size too");
+  }
   Tensor model = source == Py_None   ? Tensor::empty({0}, self.dtype(), self.device())
                  : is_tensor(source) ? tensor_of(source)
                                      : Tensor();
@@ -68,7 +68,7 @@ void set_source(Self self, PyObject* source, MaybeInt offset, const std::optiona
   } else {
     set_data(self, model);
   }
-  count_reshaping(self);
+  count_change(self);
 }
 
 /// Takes its sizes loose or as one sequence.
@@ -96,7 +96,7 @@ PyObject* resize(PyObject* self, PyObject* sizes, PyObject* keywords) {
     tensor.resize(shape);
     if (format && !tensor.is_contiguous(*format)) {
       tensor.rebind(tensor.storage(), tensor.dtype(), shape, strides, tensor.offset());
-      count_reshaping(tensor);
+      count_change(tensor);
     }
     return Object::borrow(self);
   });
@@ -165,8 +165,9 @@ void add_tensor_methods() {
           method("untyped_storage", "", [](Self self) { return self.storage(); }),
           method("item", "", [](Self self) { return item_of(self); }),
           method("tolist", "", [](Self self) { return to_list(self); }),
-          method("as_subclass", "cls",
-                 [](Self self, PyObject* type) { return wrap_as(type, ops::alias(self)); }),
+          method(
+              "as_subclass", "cls",
+              [](Self self, PyObject* type) { return wrap_as(type, alias_outside_modes(self)); }),
           method("set_", "source storage_offset size stride",
                  [](Self self, PyObject* source, MaybeInt offset, const std::optional<Shape>& size,
                     const std::optional<Shape>& stride) {

@@ -5,7 +5,7 @@
 #include <structmember.h>
 
 #include "rushlight/autograd/history.h"
-#include "rushlight/ops/view/view.h"
+#include "rushlight/python/arguments.h"
 #include "rushlight/python/attributes.h"
 #include "rushlight/python/autograd.h"
 #include "rushlight/python/construction.h"
@@ -69,11 +69,11 @@ Tensor legacy_tensor(PyObject* arguments, PyObject* keywords) {
   }
   const Items given(arguments);
   if (given.size() == 0) return Tensor::empty({0}, default_dtype(), kCPU);
-  if (given.size() > 1 || PyLong_Check(given[0]) || is_size(given[0])) {
+  if (given.size() > 1 || is_integer_number(given[0]) || is_size(given[0])) {
     return Tensor::empty(cast<Shape>(is_size(given[0]) ? given[0] : arguments), default_dtype(),
                          kCPU);
   }
-  if (is_tensor(given[0])) return ops::alias(tensor_of(given[0]));
+  if (is_tensor(given[0])) return alias_outside_modes(tensor_of(given[0]));
   if (PySequence_Check(given[0]) == 0) {
     fail<TypeError>("Tensor(): data must be a sequence, but got {}", type_name(given[0]));
   }
@@ -81,7 +81,9 @@ Tensor legacy_tensor(PyObject* arguments, PyObject* keywords) {
 }
 
 PyObject* create(PyTypeObject* type, PyObject* arguments, PyObject* keywords) {
-  return guarded([&] { return wrap(type, legacy_tensor(arguments, keywords)); });
+  return guarded([&] {
+    return wrap_as(reinterpret_cast<PyObject*>(type), legacy_tensor(arguments, keywords));
+  });
 }
 
 void retain_wrapper(void* wrapper) { Py_INCREF(static_cast<PyObject*>(wrapper)); }
@@ -114,8 +116,14 @@ Object wrap_as(PyObject* type, Tensor tensor) {
   if (!PyType_Check(type) || PyType_IsSubtype(subclass, tensor_type) == 0) {
     fail<TypeError>("expected a subclass of Tensor");
   }
-  invariant(tensor.impl()->wrapper == nullptr, "a tensor was given a second Python object");
-  return wrap(subclass, std::move(tensor));
+  auto* existing = static_cast<PyObject*>(tensor.impl()->wrapper);
+  if (existing == nullptr) return wrap(subclass, std::move(tensor));
+  // It comes from a `__torch_dispatch__`, which alone knows what it wraps.
+  if (PyObject_TypeCheck(existing, subclass) == 0) {
+    fail("the {} that __torch_dispatch__ gave cannot become a {}", type_name(existing),
+         subclass->tp_name);
+  }
+  return Object::borrow(existing);
 }
 
 const Tensor& from_python(PyObject* object, type_identity<Tensor>) {

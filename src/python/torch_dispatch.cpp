@@ -7,7 +7,9 @@
 #include <unordered_map>
 
 #include "rushlight/autograd/history.h"
+#include "rushlight/base/scoped_value.h"
 #include "rushlight/ops/creation/factories.h"
+#include "rushlight/ops/view/view.h"
 #include "rushlight/python/attributes.h"
 #include "rushlight/python/autograd.h"
 #include "rushlight/python/functions.h"
@@ -16,12 +18,6 @@ namespace rushlight::python {
 namespace {
 
 Object list_of(const Object& tuple) { return Object::own(PySequence_List(tuple.get())); }
-
-Object memory_format_object(MemoryFormat format) {
-  constexpr const char* kNames[] = {"contiguous_format", "preserve_format", "channels_last",
-                                    "channels_last_3d"};
-  return import("rushlight._C").attribute(kNames[static_cast<int>(format)]);
-}
 
 Object unboxed(const Box& box) {
   switch (box.kind()) {
@@ -32,7 +28,7 @@ Object unboxed(const Box& box) {
     case Box::Kind::Text: return to_python(box.text());
     case Box::Kind::DType: return to_python(box.as<DType>());
     case Box::Kind::Device: return to_python(box.as<Device>());
-    case Box::Kind::MemoryFormat: return memory_format_object(box.as<MemoryFormat>());
+    case Box::Kind::MemoryFormat: return to_python(box.as<MemoryFormat>());
     case Box::Kind::Generator:
       if (box.as<Generator*>() == nullptr) break;
       return wrap_generator(*box.as<Generator*>());
@@ -68,7 +64,7 @@ std::pair<Object, Object> python_arguments(const Call& call) {
       if (options.dtype) set_item(keywords, "dtype", to_python(*options.dtype));
       if (options.device) set_item(keywords, "device", to_python(*options.device));
       if (options.memory_format)
-        set_item(keywords, "memory_format", memory_format_object(*options.memory_format));
+        set_item(keywords, "memory_format", to_python(*options.memory_format));
     } else if (!parameters[i].keyword_only) {
       checked(PyList_Append(positional.get(), unboxed(box).get()));
       if (!is_default(parameters[i], box)) needed = PyList_GET_SIZE(positional.get());
@@ -185,6 +181,12 @@ void install(PyObject* module) {
 const Part kTorchDispatch{Part::kMembers, install};
 
 }  // namespace
+
+Tensor alias_outside_modes(const Tensor& tensor) {
+  Layers& forced = thread_state().forced;
+  const ScopedValue<Layers> unseen(forced, forced & ~bit(Layer::Subclass));
+  return ops::alias(tensor);
+}
 
 bool defines_torch_dispatch(PyTypeObject* type) {
   static PyObject* const name = PyUnicode_InternFromString("__torch_dispatch__");

@@ -141,10 +141,7 @@ Object intercept(PyObject* function, const Given& given) {
     PyTuple_SET_ITEM(positional.get(), i, Py_NewRef(given.values[i]));
   }
   const Object keywords = Object::own(PyDict_New());
-  for (size_t i = 0; i < given.keyword_count(); ++i) {
-    checked(PyDict_SetItem(keywords.get(), PyTuple_GET_ITEM(given.keywords, i),
-                           given.values[given.positional + i]));
-  }
+  given.put_keywords_in(keywords);
   return import("rushlight.overrides")
       .attribute("_intercept")(Object::borrow(function), positional, keywords);
 }

@@ -174,7 +174,7 @@ void Operator::run_in_place(const Box* arguments) const {
   if (schema_.is_view) {
     target.rebind(result.storage(), result.dtype(), result.sizes(), result.strides(),
                   result.offset());
-    count_reshaping(target);
+    count_change(target);
     return;
   }
   check_result_fits(name(), result.sizes(), result.dtype(), target);

@@ -252,7 +252,7 @@ void Tensor::resize(IntList sizes) const {
   const int64_t extent = new_impl(dtype(), device(), sizes, strides, offset())->extent;
   if (extent > storage()->bytes()) storage()->resize(extent);
   rebind(storage(), dtype(), sizes, strides, offset());
-  count_reshaping(*this);
+  count_change(*this);
 }
 
 Shape strides_for(IntList sizes, MemoryFormat format) {

@@ -317,3 +317,12 @@ def test_the_gpu_is_described_as_by_pytorch():
     assert cuda.power_draw() > 1000 and cuda.clock_rate() > 100
     assert 0 < cuda.device_memory_used() < ours.total_memory
     assert cuda.list_gpu_processes().startswith("GPU:0\n")
+
+
+@both_libraries
+def test_a_future_orders_the_streams_of_its_devices(torch):
+    x, future = ready(torch), torch.futures.Future(devices=["cuda:0"])
+    with torch.cuda.stream(torch.cuda.Stream()):
+        stall(torch)
+        future.set_result(x.add_(1))
+    assert (future.wait() + 1).tolist() == [2] * 64

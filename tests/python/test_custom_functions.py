@@ -184,3 +184,88 @@ def test_subclasses_and_modes(lib):
     with Doubling(), Doubling():
         result = lib.neg(x)
     yield result, lib.neg(x)
+
+
+def double_behind_the_back(x):
+    x.detach().numpy()[:] *= 2
+
+
+@like_pytorch
+def test_a_declared_write_counts_even_if_no_op_made_it(lib):
+    class Double(lib.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            double_behind_the_back(x)
+            ctx.mark_dirty(x)
+            return x
+
+    operator = lib.library.custom_op(
+        "declared::double",
+        double_behind_the_back,
+        mutates_args=["x"],
+        schema="(Tensor(a!) x) -> ()",
+    )
+    for write in (Double.apply, operator):
+        factor = lib.ones(1)
+        product = leaf(lib, 1) * factor
+        write(factor)
+        yield factor, outcome(product.backward)
+
+
+@like_pytorch
+def test_a_dirty_input_that_is_not_differentiable_loses_its_history(lib):
+    class Round(lib.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.mark_dirty(x.round_())
+            ctx.mark_non_differentiable(x)
+            return x
+
+    return Round.apply(leaf(lib, 1) * 1.25)
+
+
+@like_pytorch
+def test_vjp_is_another_name_for_backward(lib):
+    class Triple(lib.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x * 3)
+        vjp = staticmethod(lambda ctx, gradient: gradient * 3)
+
+    x = leaf(lib, 1)
+    return lib.autograd.grad(Triple.apply(x), x)
+
+
+def test_a_function_with_a_vmap_rule_gets_its_keywords():
+    class Scale(rushlight.autograd.Function):
+        forward = staticmethod(lambda x, *, by=1: x * by)
+        setup_context = staticmethod(lambda ctx, inputs, output: None)
+        vmap = staticmethod(lambda info, dims, x, *, by: (x * by, 0))
+
+    x = rushlight.ones(2)
+    assert Scale.apply(x, by=3).tolist() == [3, 3]
+    assert rushlight.vmap(lambda row: Scale.apply(row, by=3))(x).tolist() == [3, 3]
+
+
+@like_pytorch
+def test_a_kernel_for_the_device_comes_before_a_composite_one(lib):
+    library = lib.library.Library("ranked", "DEF")
+    for name in ("both", "composite"):
+        library.define(f"{name}(Tensor x) -> Tensor")
+        library.impl(name, lambda x: x + 1, "CompositeImplicitAutograd")
+    lib.library.impl(library, "both", "CPU")(lambda x: x + 2)
+    lib.library.register_autograd("ranked::composite", lambda ctx, gradient: gradient)
+    return lib.ops.ranked.both(lib.ones(1)), lib.ops.ranked.composite(lib.ones(1))
+
+
+@like_pytorch
+def test_a_subclass_keeps_its_type_under_a_dispatch_mode(lib):
+    class Marked(lib.Tensor):
+        pass
+
+    class Passing(submodule(lib, "utils._python_dispatch").TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            return func(*args, **(kwargs or {}))
+
+    x = lib.ones(2)
+    with Passing():
+        result = x.as_subclass(Marked) + 1
+    return type(result) is Marked, result.tolist()

@@ -219,3 +219,9 @@ def test_a_hessian_has_history_only_if_its_input_has(lib):
     x = lib.tensor([0.5, 1.0])
     yield hessian(x), lib.func.jacrev(hessian)(x), lib.func.jacfwd(hessian)(x)
     yield lib.autograd.grad(hessian(x.requires_grad_()).sum(), x)
+
+
+@like_pytorch
+def test_a_result_of_forward_mode_is_an_ordinary_tensor(lib):
+    for use in (lambda y: y.share_memory_().is_shared(), lambda y: y.resize_(5).shape):
+        yield use(lib.func.jvp(lib.sin, (lib.ones(2),), (lib.ones(2),))[0])

@@ -189,6 +189,7 @@ def test_assert_close(lib):
         yield outcome(lambda y=other: lib.testing.assert_close({"a": [x]}, {"a": [y]}))
         yield outcome(lambda y=other: lib.testing.assert_close(y, x, rtol=0.1, atol=0))
     yield lib.testing.assert_close(x * lib.nan, x * lib.nan, equal_nan=True)
+    yield outcome(lambda: lib.testing.assert_close(1 + 0j, 1 + 1e-6j))
 
 
 Point = collections.namedtuple("Point", "x y")

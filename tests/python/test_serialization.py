@@ -246,3 +246,15 @@ def test_functions_that_a_module_may_hold(writer, reader):
         assert loaded(reader.tensor(0.5)).item() == pytest.approx(
             function(writer.tensor(0.5)).item()
         )
+
+
+def test_of_several_checkpoints_in_a_row_the_last_is_not_taken_for_the_first():
+    file = io.BytesIO()
+    rushlight.save(rushlight.ones(1), file)
+    second = file.tell()
+    rushlight.save(rushlight.zeros(1), file)
+    file.seek(0)
+    with pytest.raises(RuntimeError, match=f"several checkpoints.* byte {second}"):
+        rushlight.load(file)
+    file.seek(second)
+    assert rushlight.load(file).tolist() == [0]

@@ -1,5 +1,6 @@
 """The Tensor type itself: identity, lifetime, construction, and memory shared with others."""
 
+import copy
 import gc
 import pickle
 import weakref
@@ -263,3 +264,62 @@ def test_pytorchs_own_functions_refuse_our_tensors():
         reference.autograd.grad(x.sum(), x)
     with pytest.raises(TypeError):
         reference.relu(x)
+
+
+@like_pytorch
+def test_lists_may_hold_integers_beyond_int64_and_arrays_that_run_backwards(lib):
+    top = np.array([2**63, 1], dtype=np.uint64)
+    for data in ([2**70, -(2**64), 1], [top[0]], [top], [np.arange(3)[::-1]]):
+        yield lib.tensor(data, dtype=lib.float64).tolist()
+    yield lib.tensor([2**64 - 1, 1], dtype=lib.uint64).tolist()
+    yield lib.tensor([2**70, 0.5]), lib.tensor([2**70, 0], dtype=lib.bool)
+
+
+def test_an_integer_beyond_int64_never_wraps():
+    top = rl.tensor(2**63, dtype=rl.uint64)
+    for action in (
+        lambda: rl.tensor([2**63]),
+        lambda: rl.tensor([top], dtype=rl.int64),
+        lambda: rl.tensor([2**64], dtype=rl.uint64),
+        lambda: rl.ones(1).add(1, alpha=top),
+    ):
+        with pytest.raises(OverflowError):
+            action()
+
+
+@like_pytorch
+def test_numpy_numbers_stand_for_python_ones(lib):
+    yield lib.Tensor(np.int64(3)).shape, lib.UntypedStorage(np.int64(3)).nbytes()
+    yield np.int64(1) in lib.ones(2), np.float32(2) in lib.ones(2)
+
+
+@like_pytorch
+def test_rarer_dtypes_have_names_and_spellings(lib):
+    yield [lib.empty(1, dtype=kind).type() for kind in (lib.float8_e5m2fnuz, lib.float8_e8m0fnu)]
+    yield lib.zeros(1, dtype=complex).dtype, lib.ones(1).to(complex).dtype
+
+
+@like_pytorch
+def test_arguments_that_are_seldom_given_count(lib):
+    yield lib.zeros(3, out=lib.empty(3), requires_grad=True)
+    memory = lib.ones(4).untyped_storage()
+    yield outcome(lambda: lib.empty(0).set_(memory, 2))
+    yield outcome(lambda: lib.empty(0).set_(memory, stride=(2,)))
+    x = lib.ones(1, requires_grad=True)
+    x.backward(retain_graph=1, create_graph=0)
+    yield lib.autograd.grad(x * x, x, create_graph=1)
+
+
+@like_pytorch
+def test_a_deep_copy_of_an_inference_tensor_is_an_ordinary_one(lib):
+    with lib.inference_mode():
+        x = lib.tensor([1j, 2])
+    for original in (x, x.conj()):
+        twin = copy.deepcopy(original)
+        yield twin.is_inference(), twin.mul_(2).tolist()
+
+
+@pytest.mark.parametrize("use", [lambda x: x.untyped_storage()[:4], lambda x: x.pin_memory()])
+def test_the_memory_of_a_batched_tensor_is_out_of_reach(use):
+    with pytest.raises(RuntimeError, match="vmap"):
+        rl.vmap(use)(rl.ones(2, 2))

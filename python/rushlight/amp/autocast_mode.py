@@ -37,7 +37,12 @@ def get_autocast_dtype(device_type: str) -> _C.dtype:
     return _C.get_autocast(device_type if is_autocast_available(device_type) else "cuda")[1]
 
 
-def set_autocast_enabled(device_type: str, enabled: bool) -> None:
+def set_autocast_enabled(device_type: str | bool, enabled: bool | None = None) -> None:
+    """A bool alone is for CUDA."""
+    if isinstance(device_type, bool) and enabled is None:
+        device_type, enabled = "cuda", device_type
+    if not isinstance(device_type, str) or enabled is None:
+        raise TypeError("set_autocast_enabled takes a device type and a bool")
     _C.set_autocast(device_type, enabled, get_autocast_dtype(device_type))
 
 

@@ -40,12 +40,10 @@ def _run(
 ) -> tuple[Tensor | None, ...]:
     roots = _as_tuple(outputs)
     given = (None,) * len(roots) if seeds is None else _as_tuple(seeds)
-    if len(given) != len(roots):
-        raise RuntimeError(f"got {len(given)} gradients for {len(roots)} tensors")
     if inputs is not None and not inputs:
         raise RuntimeError("`inputs` cannot be empty")
     keep = create_graph if retain_graph is None else retain_graph
-    return _C.run_backward(roots, given, keep, create_graph, inputs or (), accumulate)
+    return _C.run_backward(roots, given, bool(keep), bool(create_graph), inputs or (), accumulate)
 
 
 def backward(

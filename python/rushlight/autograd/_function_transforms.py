@@ -18,7 +18,7 @@ def _as_tuple(value: Any) -> tuple[Any, ...]:
     return value if isinstance(value, tuple) else (value,)
 
 
-def forward(function: Any, args: tuple[Any, ...]) -> Any:
+def forward(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Runs the Function's own `vmap` rule for the innermost batch among `args`, if there is one."""
     from rushlight.func._vmap import _add_batch_dim, _dim_of_each_leaf, _remove_batch_dim
 
@@ -32,14 +32,17 @@ def forward(function: Any, args: tuple[Any, ...]) -> Any:
             continue
         shown = [x if dim_of(x) is None else _remove_batch_dim(x, level, size) for x in leaves]
         result, dims = function.vmap(
-            VmapInfo(size, randomness), tree_map(dim_of, args), *tree_unflatten(shown, structure)
+            VmapInfo(size, randomness),
+            tree_map(dim_of, args),
+            *tree_unflatten(shown, structure),
+            **kwargs,
         )
         pairs = zip(tree_leaves(result), _dim_of_each_leaf(dims, result, "out_dims"), strict=True)
         hidden = [
             y if dim is None else _add_batch_dim(y.movedim(dim, 0), level, size) for y, dim in pairs
         ]
         return tree_unflatten(hidden, tree_flatten(result)[1])
-    return function.forward(*args)
+    return function.forward(*args, **kwargs)
 
 
 def _is_inexact(value: Any) -> bool:

@@ -64,10 +64,12 @@ def _tensors_among(values: tuple[Any, ...]) -> list[Tensor | None]:
 def _record(function: type[Function], ctx: FunctionCtx, args: tuple[Any, ...], result: Any) -> Any:
     """Puts a call into the graph, and returns its result with that history."""
 
+    derivative = function.vjp if function.backward is Function.backward else function.backward
+
     def backward(saved: tuple[Tensor | None, ...], gradients: tuple[Tensor | None, ...]) -> Any:
         ctx._saved = saved
         try:
-            returned = function.backward(ctx, *gradients)
+            returned = derivative(ctx, *gradients)
         finally:
             ctx._saved = ()
         return returned if isinstance(returned, tuple) else (returned,)
@@ -107,6 +109,8 @@ class Function:
         """Gets a gradient for each output, and returns one, or None, for each input."""
         raise NotImplementedError("a Function must define backward() to be differentiated")
 
+    vjp = backward
+
     @staticmethod
     def jvp(ctx: Any, *grad_inputs: Any) -> Any:
         """Gets a tangent, or None, for each input, and returns one for each output."""
@@ -136,13 +140,15 @@ class Function:
                     result = cls.forward(ctx, *args, **kwargs)
                 else:
                     result = (
-                        _transforms().forward(cls, args)
+                        _transforms().forward(cls, args, kwargs)
                         if cls.vmap
                         else cls.forward(*args, **kwargs)
                     )
                     cls.setup_context(ctx, args, result)
         finally:
             _C.limit_dual_levels(dual_levels)
+        for changed in ctx._dirty:  # It may have been written by other means than ops.
+            _C.increment_version(changed)
         returned, constant = result, ctx._constant
         if any(needs) and _C.is_grad_enabled():
             returned = _record(cls, ctx, args, result)

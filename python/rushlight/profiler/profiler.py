@@ -93,7 +93,7 @@ class profile:
         **extras: Any,
     ) -> None:
         for name, wanted in extras.items():
-            if name not in _UNRECORDED:
+            if name not in _UNRECORDED and wanted is not None:
                 refuse(f"profile with {name}")
             if wanted:
                 warnings.warn(f"rushlight's profiler ignores {name}", stacklevel=2)

@@ -16,6 +16,7 @@ from rushlight.serialization._limits import check_entries
 
 ZIP_SIGNATURE = b"PK\x03\x04"
 
+_END_SIGNATURE, _END_BYTES = b"PK\x05\x06", 22  # Of the record that ends a zip file.
 _CHUNK_BYTES = 1 << 20  # Is still in the cache when its checksum is taken.
 _SYMPTOMS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError)
 
@@ -52,9 +53,11 @@ class Archive:
 
     def __init__(self, file: IO[bytes], mapped: UntypedStorage | None = None) -> None:
         self._file, self._mapped = file, mapped
+        start = file.tell()
         with _reporting_damage("at its end, where the zip directory belongs"):
             self._zip = zipfile.ZipFile(file)
         check_entries(self._zip.infolist(), self._zip.start_dir)
+        self._refuse_a_later_archive(start)
         self._entries = {each.filename.partition("/")[2]: each for each in self._zip.infolist()}
         if "constants.pkl" in self._entries:
             refuse("loading a TorchScript archive")
@@ -64,6 +67,17 @@ class Archive:
             raise RuntimeError(f"this zip file is not a checkpoint: {cause}")
         if "byteorder" in self._entries and self.read("byteorder") != b"little":
             refuse("a checkpoint from a big-endian machine")
+
+    def _refuse_a_later_archive(self, start: int) -> None:
+        """A zip file is read from its end, so of several in a row it is the last that opens."""
+        first = min((entry.header_offset for entry in self._zip.infolist()), default=start)
+        if start + _END_BYTES <= first <= self._zip.start_dir:
+            self._file.seek(first - _END_BYTES)
+            if self._file.read(len(_END_SIGNATURE)) == _END_SIGNATURE:
+                raise RuntimeError(
+                    "the file holds several checkpoints in a row, and only the last can be "
+                    f"loaded: seek to byte {first} for it"
+                )
 
     def size(self, name: str) -> int | None:
         return self._entries[name].file_size if name in self._entries else None

@@ -9,9 +9,6 @@ the machine, the object, and the keys. Each storage follows, after its number of
 
 from __future__ import annotations
 
-import ctypes
-from typing import Any
-
 from rushlight import _C
 from rushlight._C import UntypedStorage
 
@@ -38,10 +35,4 @@ _get_layout.__module__ = "rushlight.serialization"
 
 def bytes_of(storage: UntypedStorage) -> memoryview:
     """The memory of a CPU storage."""
-    if not storage.nbytes():
-        return memoryview(bytearray())
-    if not storage.data_ptr():
-        raise RuntimeError("a tensor inside vmap, or one that has no data, cannot be stored")
-    array: Any = (ctypes.c_char * storage.nbytes()).from_address(storage._data_ptr_for_use())
-    array.owner = storage[:]  # A slice keeps the memory alive and in place.
-    return memoryview(array).cast("B")
+    return memoryview(storage if storage.nbytes() else bytearray())
