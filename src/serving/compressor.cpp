@@ -21,6 +21,8 @@ struct Form {
 };
 
 constexpr int64_t kBlock = 64;
+/// Sums of positions below this cannot overflow.
+constexpr int64_t kFarPosition = int64_t{1} << 61;
 
 /// out = x [values; gates]^T in float32, which the state keeps. `out` is [tokens, 2, width].
 void project(const Array& x, const Array& values, const Array& gates, const Array& out) {
@@ -42,14 +44,17 @@ void project(const Array& x, const Array& values, const Array& gates, const Arra
 struct Sequence {
   Sequence(List<Array> parts, const Tile& number) : parts(parts), number(number) {
     first_token = index_at(parts[kStarts], number);
-    start = index_at(parts[kPositions], number);
-    const Tile room = index_at(parts[kStarts], number + 1) - first_token;
-    const Tile used = parts[kUsed].base.defined() ? index_at(parts[kUsed], number) : room;
-    const Tile sound = (first_token >= 0) & (start >= 0) & (used >= 0) & (used <= room) &
-                       (first_token + room <= parts[kProjected].size(0));
+    const Tile position = index_at(parts[kPositions], number);
+    const Tile stop = index_at(parts[kStarts], number + 1);
+    const Tile room = stop - first_token;
+    const Tile used = is_given(parts[kUsed]) ? index_at(parts[kUsed], number) : room;
+    const Tile sound = (first_token >= 0) & (first_token <= stop) &
+                       (stop <= parts[kProjected].size(0)) & (used >= 0) & (used <= room) &
+                       (position >= 0) & (position < kFarPosition);
     ir::check(sound, IndexError,
               "compress_keys: a sequence has {} tokens from token {} and position {}",
-              {used, first_token, start});
+              {used, first_token, position});
+    start = ir::where(sound, position, 0);
     end = start + ir::where(sound, used, 0);
   }
 
@@ -72,8 +77,9 @@ struct Sequence {
     const Tile entry = ir::load(parts[kTable].pointers({number, column}), listed).to(i64);
     const Tile row = form.ring ? entry : entry * state.size(1) + position % state.size(1);
     const Tile exists =
-        listed & checked_index(row, state.size(0) * state.size(1), listed,
-                               "compress_keys: row {} is not one of the state's {}");
+        listed & checked_index(entry, form.ring ? state.size(0) * state.size(1) : state.size(0),
+                               listed,
+                               "compress_keys: the table lists {}, but the state has room for {}");
     return ir::where(writing && !form.ring ? exists & (entry != 0) : exists, row, -1);
   }
 
@@ -140,7 +146,9 @@ void pool_keys(List<Array> parts, const Array& gain, const Array& cos, const Arr
   const Tile place = form.padded ? Tile(within) : row;
   const Tile has_angles = checked_index(row, cos.size(0), within >= 0,
                                         "compress_keys: key {} is past the {} rows of cos and sin");
-  ir::when((within >= 0) & has_angles & (place < out.size(1)), [&] {
+  const Tile has_room = checked_index(place, out.size(1), within >= 0,
+                                      "compress_keys: key {} is past the {} of 'padded_length'");
+  ir::when((within >= 0) & has_angles & has_room, [&] {
     const Sequence sequence(parts, number);
     const Tile depth = out.size(2);
     Tile x = pool(sequence, sequence.start / sequence.ratio() + within, depth, form);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "rushlight/ops/creation/copy.h"
 #include "rushlight/serving/arguments.h"
 
 namespace rushlight::serving {
@@ -40,12 +39,10 @@ Tensor run_identity_experts(const Tensor& input, const Tensor& experts, const Te
   checks.floats("weights", weights, experts.sizes());
   checks.require(experts.size(1) <= kMostChoices, "a token may choose {} experts, but chose {}",
                  kMostChoices, experts.size(1));
-  experts.begin_write("identity_experts");
-  weights.begin_write("identity_experts");
+  Writes writes("identity_experts", {experts, weights});
   Tensor out = Tensor::empty(input.sizes(), input.dtype(), checks.device());
-  kIdentityExpertsRow.launch({input.size(0)},
-                             may_overlap(input, weights) ? ops::clone(input) : input,
-                             loose(experts), loose(weights), out, real_experts, filler,
+  kIdentityExpertsRow.launch({input.size(0)}, writes.apart(input), loose(experts), loose(weights),
+                             out, real_experts, filler,
                              std::max<int64_t>(next_power_of_2(experts.size(1)), 32));
   return out;
 }

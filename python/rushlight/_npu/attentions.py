@@ -8,6 +8,7 @@ import rushlight as torch
 from rushlight import Tensor, serving
 from rushlight._npu import register
 from rushlight._npu._layouts import even_starts, require
+from rushlight.serving._sparse import whole_pages
 
 _ALL_TOKENS = 2**31 - 1
 
@@ -74,14 +75,11 @@ def la(
     q, k, v = (x.transpose(1, 2) for x in (query, key, value))
     batch, length = q.shape[:2]
     padding = 0 if pre_tokens == _ALL_TOKENS else pre_tokens
-    pages = torch.arange(batch, device=q.device)
-    lengths = torch.full_like(pages, k.shape[1] - padding)
     output, totals = serving.partial_attention(
         q.flatten(0, 1),
         k,
         v,
-        pages[:, None],
-        lengths,
+        *whole_pages(batch, k.shape[1] - padding, q.device),
         even_starts(batch, length, q),
         scale=scale_value,
         causal=False,

@@ -96,7 +96,7 @@ def shared_kv_attention(
     return output, totals
 
 
-def _whole_pages(batch: int, length: int, device: torch.device) -> tuple[Tensor, Tensor]:
+def whole_pages(batch: int, length: int, device: torch.device) -> tuple[Tensor, Tensor]:
     """The table and the lengths of a cache in which each sequence is one page."""
     return torch.arange(batch, device=device)[:, None], torch.full((batch,), length, device=device)
 
@@ -177,7 +177,7 @@ def listed_block_attention(
         key, value = (x.repeat_interleave(heads // x.shape[2], 2) for x in (key, value))
     # Each block of queries stands as a sequence, which ends where the block does if it is causal.
     ends = (torch.arange(1, blocks + 1, device=device) * block_sizes[0]).clamp_(max=length)
-    table, lengths = _whole_pages(batch, key.shape[1], device)
+    table, lengths = whole_pages(batch, key.shape[1], device)
     lengths = (lengths[:, None] - (length - ends) * causal).flatten().clamp_(min=0)
     starts = torch.nn.functional.pad((table * length + ends).flatten(), (1, 0))
     output, totals = _partial_attention(

@@ -169,9 +169,25 @@ def test_the_compressor_writes_no_row_outside_its_state():
     memory = zeros(4, 4, 16)
     table, starts, first = tensor([[2]], INDEX), tensor([0, 3], INDEX), tensor([0], INDEX)
     arguments = normal(3, 8), *normal(2, 8, 8), normal(4, 8), memory[:2], table, starts, first
-    with pytest.raises(IndexError, match="is not one of the state's 8"):
+    with pytest.raises(IndexError, match="lists 2, but the state has room for 2"):
         serving.compress_keys(*arguments, normal(8), *normal(2, 1, 4)).cpu()
     assert not memory.any()
+
+
+@pytest.mark.parametrize(
+    "page, starts, position, options",
+    [
+        (1, [1, -(2**63)], 0, {}),
+        (1, [0, 4], 2**63 - 1, {}),
+        (2**62, [0, 4], 0, {}),
+        (1, [0, 4], 0, {"padded_length": 2}),
+    ],
+)
+def test_the_compressor_raises_for_what_overflows(page, starts, position, options):
+    layout = (tensor(each, torch.int64) for each in ([[page]], starts, [position]))
+    arguments = normal(4, 8), *normal(2, 8, 8), normal(2, 8), zeros(2, 4, 16), *layout
+    with pytest.raises(IndexError):
+        serving.compress_keys(*arguments, normal(8), *normal(2, 2, 4), **options).cpu()
 
 
 @pytest.mark.parametrize("causal", [False, True])

@@ -8,6 +8,7 @@ import rushlight as torch
 from rushlight import Tensor, serving
 from rushlight._npu import _layouts
 from rushlight._npu._layouts import given, require
+from rushlight.serving._sparse import whole_pages
 
 
 def _as_pages(
@@ -17,12 +18,8 @@ def _as_pages(
     if layout.startswith("PA_"):
         return key, given(table, "a block table"), given(lengths, "the lengths of the keys")
     if layout == "BSND":
-        whole = torch.full((len(key),), key.shape[1], device=key.device)
-        return (
-            key,
-            torch.arange(len(key), device=key.device)[:, None],
-            whole if lengths is None else lengths,
-        )
+        own_pages, whole = whole_pages(len(key), key.shape[1], key.device)
+        return key, own_pages, whole if lengths is None else lengths
     starts = _layouts.starts_of_ends(given(lengths, "the ends of the keys"))
     return (
         key[:, None],
