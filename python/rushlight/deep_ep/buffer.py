@@ -6,11 +6,11 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
-from typing import Any, NoReturn
+from typing import Any
 
 import rushlight
 from rushlight import Tensor
-from rushlight._unsupported import refuse
+from rushlight._unsupported import refuse, unsupported
 from rushlight.deep_ep._arrivals import Arrival, Arrivals
 from rushlight.deep_ep._exchange import Cargo, Exchange, Header, Shipment, runs
 from rushlight.deep_ep._kernels import (
@@ -615,12 +615,8 @@ class Buffer:
         return total, counts.flatten()
 
 
-def _refusing(name: str) -> Callable[..., NoReturn]:
-    return lambda *args, **kwargs: refuse(f"deep_ep.Buffer.{name}")
-
-
 for _name in """
     get_local_buffer_tensor low_latency_clean_mask_buffer low_latency_query_mask_buffer
     low_latency_update_mask_buffer
 """.split():
-    setattr(Buffer, _name, _refusing(_name))
+    setattr(Buffer, _name, unsupported(f"deep_ep.Buffer.{_name}"))

@@ -187,6 +187,8 @@ class DeviceMesh:
             group = self._groups[0] if self.ndim == 1 else self._group_of([*self._ranks])
             known[name] = self._over(self.device_type, [self.size()], self._ranks, [name], [group])
             known[name]._root = self._root
+        elif known[name]._ranks != self._ranks:
+            raise ValueError(f"{name!r} is the name of another flattened mesh, {known[name]}")
         return known[name]
 
     def _unflatten(

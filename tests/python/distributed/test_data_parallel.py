@@ -229,3 +229,6 @@ def test_pipelines(rank, world):
         output = schedule.eval(target=y) if rank else schedule.eval(x)
         assert (output is None) == (rank == 0)
         same_gradients(part, reference[layers])
+    part.zero_grad()  # After an evaluation, the sharded stage still reduces gradients by itself.
+    part(torch.ones(1, part[0].in_features)).sum().backward()
+    assert all(each.grad is not None for each in part.parameters())

@@ -159,6 +159,60 @@ def test_dtensors_among_plain_code(rank, world):
     )
     grid["b", "c"]._flatten("bc")
     assert grid["a", "bc"].mesh.tolist() == [[0, 1]] and grid["b"].get_local_rank() == rank
+    with raises(ValueError, match="another flattened mesh"):
+        grid["a", "c"]._flatten("bc")
+
+
+@on_two
+def test_random_ops_on_dtensors_draw_what_the_first_rank_would(rank, world):
+    whole = batch(0)[0].abs().view(2, 4, 6)
+    for op in [
+        lambda x, seed: torch._standard_gamma(x),
+        lambda x, seed: torch.binomial((x * 9).ceil(), x.sigmoid()),
+        lambda x, seed: F.scaled_dot_product_attention(x, x, x, dropout_p=0.5),
+        lambda x, seed: x.clone().normal_(generator=torch.Generator().manual_seed(seed)),
+    ]:
+        torch.manual_seed(0)
+        expected = op(whole, 0)
+        torch.manual_seed(rank)
+        close(op(distribute_tensor(whole, line(), [Shard(0)]), rank), expected)
+
+
+@on_two
+def test_what_an_op_on_dtensors_writes_to_its_arguments(rank, world):
+    def written(x):
+        mean, variance = x[0].clone(), x[1].abs()
+        F.batch_norm(x, mean, variance, training=True)
+        top, places = torch.max(x, 0, out=(x[0].clone(), x[0].long()))
+        return mean, variance, top, places
+
+    whole = batch(0)[0]
+    x = distribute_tensor(whole, line(), [Shard(1)])
+    for actual, expected in zip(written(x), written(whole), strict=True):
+        assert actual.placements == (Shard(0),)
+        close(actual, expected, 1e-6)
+
+
+@on_two
+def test_integers_that_are_not_pythons_among_dtensors(rank, world):
+    whole, (first, second) = batch(0)[0], np.arange(2)
+    x = distribute_tensor(whole, line(), [Shard(0)])
+    close(x.permute(second, first).mean(second), whole.mean(0), 1e-6)
+    assert range(99)[(x > 0).sum()] == (whole.numpy() > 0).sum()
+
+
+@on_two
+def test_an_optimiser_loads_the_state_that_there_is_unless_strict(rank, world):
+    train(saved := network(), optimizer=(source := adam(saved)))
+    state = states.get_optimizer_state_dict(saved, source)
+    model = nn.Sequential(*network(), nn.Linear(3, 3))
+    optimizer = torch.optim.AdamW([*model.parameters()][::-1], lr=0.5)
+    with raises(RuntimeError, match="5.weight"):
+        states.set_optimizer_state_dict(model, optimizer, state)
+    options = states.StateDictOptions(strict=False)
+    states.set_optimizer_state_dict(model, optimizer, state, options=options)
+    close(optimizer.state[model[2].bias]["exp_avg"], source.state[saved[2].bias]["exp_avg"])
+    assert optimizer.param_groups[0]["lr"] == 0.01 and model[5].bias not in optimizer.state
 
 
 @on_two

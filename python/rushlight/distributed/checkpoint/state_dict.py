@@ -204,12 +204,14 @@ def set_optimizer_state_dict(
     *,
     options: StateDictOptions | None = None,
 ) -> None:
-    given = _from_first_rank(optim_state_dict, _checked(options))
+    """Unless `strict`, a parameter that the state dict does not know starts afresh."""
+    options = _checked(options)
+    given = _from_first_rank(optim_state_dict, options)
     given = given if "param_groups" in given else _nested(given)
     saved_groups = {name: group for group in given["param_groups"] for name in group["params"]}
     for optimizer in _listed(optimizers):
         named = _parameter_names(model, optimizer)
-        if missing := [name for name, _ in named if name not in saved_groups]:
+        if options.strict and (missing := [name for name, _ in named if name not in saved_groups]):
             raise RuntimeError(f"the optimiser's state dict knows nothing of {missing}")
         state = {
             number: {
@@ -218,12 +220,10 @@ def set_optimizer_state_dict(
             for number, (name, parameter) in enumerate(named)
             if name in given["state"]
         }
-        groups = [
-            own | saved_groups[named[own["params"][0]][0]] | {"params": own["params"]}
-            if own["params"]
-            else own
-            for own in optimizer.state_dict()["param_groups"]
-        ]
+        groups = []
+        for own in optimizer.state_dict()["param_groups"]:
+            saved = (saved_groups.get(named[number][0]) for number in own["params"])
+            groups.append(own | next(filter(None, saved), {}) | {"params": own["params"]})
         optimizer.load_state_dict({"state": state, "param_groups": groups})
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import rushlight
 from rushlight import distributed as dist
 from rushlight import nn
-from rushlight._unsupported import refuse
+from rushlight._unsupported import refuse, unsupported
 from rushlight.distributed.fsdp._policies import (
     CPUOffloadPolicy,
     MixedPrecisionPolicy,
@@ -112,12 +112,8 @@ class FSDPModule:
         raise AssertionError("a sharded module cannot be deep-copied; use its state dict")
 
 
-def _refusing(name: str) -> Callable[..., NoReturn]:
-    return lambda *args, **kwargs: refuse(f"FSDPModule.{name}")
-
-
 for _name in "all_reduce_hook custom_all_gather custom_reduce_scatter post_optim_event".split():
-    setattr(FSDPModule, f"set_{_name}", _refusing(f"set_{_name}"))
+    setattr(FSDPModule, f"set_{_name}", unsupported(f"distributed.fsdp.FSDPModule.set_{_name}"))
 
 
 @functools.cache

@@ -84,6 +84,11 @@ class PipelineStage:
         """A data-parallel stage reduces its gradients once, after the last micro-batch."""
         if isinstance(self.submod, FSDPModule):
             self.submod.set_requires_gradient_sync(syncs)
-        is_replicated = isinstance(self.submod, nn.parallel.DistributedDataParallel)
-        with self.submod.no_sync() if is_replicated and not syncs else nullcontext():
-            yield
+            try:
+                yield
+            finally:
+                self.submod.set_requires_gradient_sync(True)
+        else:
+            is_replicated = isinstance(self.submod, nn.parallel.DistributedDataParallel)
+            with self.submod.no_sync() if is_replicated and not syncs else nullcontext():
+                yield

@@ -6,7 +6,7 @@ import math
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +18,7 @@ from rushlight.autograd import Function
 from rushlight.distributed.device_mesh import DeviceMesh
 from rushlight.distributed.tensor._dtensor import DTensor, is_recorded, wrap
 from rushlight.distributed.tensor._loss import sharded_cross_entropy
+from rushlight.distributed.tensor._random import is_random, shared_randomness
 from rushlight.distributed.tensor._rules import RULES, Call, Plan, makes_new_elements, reduced_dims
 from rushlight.distributed.tensor._utils import Chunked, Placements, checked, is_strided, moved
 from rushlight.distributed.tensor.placement_types import Partial, Placement, Replicate, Shard
@@ -28,12 +29,6 @@ _IN_PLACE_OPERATORS = {
 } | {"__setitem__": "setitem"}
 _RESHAPING_IN_PLACE = (
     "as_strided resize resize_as set squeeze swapaxes swapdims t transpose unsqueeze"
-)
-_RANDOM = set(
-    """
-    bernoulli cauchy dropout exponential geometric log_normal multinomial normal poisson rand_like
-    randint_like randn_like random rrelu uniform
-    """.split()
 )
 
 
@@ -81,22 +76,6 @@ def _version_of(tensor: Tensor) -> int:
     return 0 if tensor.is_inference() else tensor._version
 
 
-@contextmanager
-def shared_randomness(mesh: DeviceMesh) -> Iterator[None]:
-    """All ranks draw what the first does, and the others' generators are then as they were."""
-    source: Any = rushlight.cuda if mesh.device_type == "cuda" else rushlight
-    own = source.get_rng_state()
-    state = own.clone()
-    for group in mesh.get_all_groups():
-        dist.broadcast(state, group=group, group_src=0)
-    source.set_rng_state(state)
-    try:
-        yield
-    finally:
-        if not rushlight.equal(state, own):
-            source.set_rng_state(own)
-
-
 def _choose(
     plan: Plan | None, operands: Sequence[DTensor], dim: int, leader: int | None
 ) -> tuple[list[tuple[Placement, Placement]], Placement]:
@@ -137,7 +116,9 @@ class _Run:
 
     def __init__(self, call: Call, in_place: bool = False) -> None:
         self.call, self.mesh = call, call.operands[0].device_mesh
-        self.plan = RULES[call.name](call) if call.name in RULES else None
+        # On shards, a random op would give each of them the same draws.
+        has_rule = call.name in RULES and not is_random(call)
+        self.plan = RULES[call.name](call) if has_rule else None
         # A strided shard means something only together with the rest of its operand's placements.
         strided = (i for i, each in enumerate(call.operands) if is_strided(each.placements))
         leader = 0 if in_place else next(strided, None)
@@ -152,11 +133,16 @@ class _Run:
             return self.plan.local(self.wanted, self.placements, self.parts)
         parts = iter(self.parts)
         args, kwargs = self.call.map(lambda x: next(parts) if isinstance(x, DTensor) else x)
-        is_random = self.call.name in _RANDOM or self.call.name.endswith("dropout")
-        if self.call.name == "scaled_dot_product_attention":
-            is_random = self.call.argument(4, "dropout_p", 0) > 0
-        with shared_randomness(self.mesh) if is_random else nullcontext():
+        if not is_random(self.call):
             return self.call.function(*args, **kwargs)
+        with shared_randomness(self.mesh, [*args, *kwargs.values()]):
+            return self.call.function(*args, **kwargs)
+
+    def write_back(self, position: int) -> None:
+        """Gives an operand what the op has written to the copy that was moved for it."""
+        target, part = self.call.operands[position], self.parts[position]
+        own = moved(part, target.shape, self.mesh, self.wanted[position], target.placements)
+        target._local_tensor.copy_(own)
 
     def result(self) -> Any:
         local = self.locally()
@@ -221,11 +207,21 @@ def _in_place(call: Call, is_users: bool) -> Tensor:
     if records:
         return _Overwrite.apply(target, wrap(run.parts[0], run.mesh, run.wanted[0], target.shape))
     if not is_direct:
-        own = moved(run.parts[0], target.shape, run.mesh, run.wanted[0], target.placements)
-        target._local_tensor.copy_(own)
+        run.write_back(0)
     if is_users:
         _C.increment_version(target)
     return target
+
+
+def _batch_norm(call: Call) -> Any:
+    """In training it writes to its running statistics, although its name does not say so."""
+    run = _Run(call)
+    result = run.result()
+    running = {id(call.argument(3, "running_mean")), id(call.argument(4, "running_var"))}
+    for position, each in enumerate(call.operands if call.argument(5, "training") else ()):
+        if id(each) in running and run.wanted[position] != each.placements:
+            run.write_back(position)
+    return result
 
 
 def _mean(call: Call) -> Any:
@@ -309,10 +305,12 @@ def _is_plain(value: Any) -> bool:
 def dispatch(
     name: str, function: Any, args: Sequence[Any], kwargs: dict[str, Any], is_users: bool
 ) -> Any:
-    if kwargs.get("out") is not None or kwargs.get("requires_grad"):
+    if (out := kwargs.get("out")) is not None or kwargs.get("requires_grad"):
         rest = {key: value for key, value in kwargs.items() if key not in ("out", "requires_grad")}
         result = function(*args, **rest)
-        return kwargs["out"].copy_(result) if "out" in kwargs else result.requires_grad_()
+        if isinstance(out, list | tuple):
+            return type(result)([x.copy_(each) for x, each in zip(out, result, strict=True)])
+        return result.requires_grad_() if out is None else out.copy_(result)
     in_place = name in _IN_PLACE_OPERATORS or (name.endswith("_") and not name.endswith("__"))
     name = _IN_PLACE_OPERATORS.get(name) or name.strip("_")
     if parts := _alike_parts(name, args, kwargs):
@@ -343,7 +341,9 @@ def dispatch(
         mesh = call.operands[0].device_mesh
     if len(call.operands) < len(call.tensors):
         call = _with_replicas(call, mesh, is_users, in_place)
-    return _in_place(call, is_users) if in_place else _Run(call).result()
+    if in_place:
+        return _in_place(call, is_users)
+    return _batch_norm(call) if name == "batch_norm" else _Run(call).result()
 
 
 def _on_one_mesh(call: Call, in_place: bool) -> Call:

@@ -248,6 +248,9 @@ class DTensor(Tensor):
     def __int__(self) -> int:
         return int(self._gathered())
 
+    def __index__(self) -> int:
+        return self._gathered().__index__()
+
     def __format__(self, spec: str) -> str:
         return format(self.item() if spec else repr(self), spec)
 

@@ -10,8 +10,8 @@ import rushlight
 from rushlight import Tensor, nn
 from rushlight import distributed as dist
 from rushlight.distributed.device_mesh import DeviceMesh, current_mesh
-from rushlight.distributed.tensor._dispatch import shared_randomness
 from rushlight.distributed.tensor._dtensor import DTensor, on_device_of
+from rushlight.distributed.tensor._random import shared_randomness
 from rushlight.distributed.tensor._utils import (
     checked,
     compute_local_shape_and_global_offset,
@@ -89,7 +89,7 @@ def _factory(name: str) -> Callable[..., DTensor]:
         shape = size[0] if len(size) == 1 and not isinstance(size[0], int) else size
         placed, whole = checked(placements, mesh, len(shape)), checked(None, mesh, 0)
         if name.startswith("rand"):
-            with shared_randomness(mesh):
+            with shared_randomness(mesh, options.values()):
                 local = function(shape, device=mesh.device_type, **options)
             local = moved(local, shape, mesh, whole, placed)
         else:

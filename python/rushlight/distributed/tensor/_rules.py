@@ -207,7 +207,7 @@ def _attention(call: Call) -> Plan | None:
 
 def reduced_dims(call: Call, position: int) -> list[int]:
     ndim, dims = call.operands[0].ndim, call.argument(position, "dim", call.kwargs.get("axis"))
-    listed = [dims] if isinstance(dims, int) else dims or range(ndim)
+    listed = (dims or range(ndim)) if isinstance(dims, list | tuple | None) else [dims]
     return [dim % ndim for dim in listed if ndim]
 
 
@@ -233,7 +233,8 @@ def _normalization(call: Call) -> Plan | None:
     sizes = call.argument(1, "normalized_shape")
     if not call.args or len(call.shapes) != 1:
         return None
-    labels = _except(call.args[0].ndim, *range(-(1 if isinstance(sizes, int) else len(sizes)), 0))
+    count = len(sizes) if isinstance(sizes, list | tuple) else 1
+    labels = _except(call.args[0].ndim, *range(-count, 0))
     return Plan([labels, *([None] * each.ndim for each in call.operands[1:])], labels)
 
 
@@ -257,7 +258,7 @@ def _reordering(call: Call) -> Plan | None:
         order[first], order[second] = order[second], order[first]
     elif call.name == "permute":
         dims = call.argument(1, "dims")
-        order = [dim % ndim for dim in (call.args[1:] if isinstance(dims, int) else dims)]
+        order = [dim % ndim for dim in (dims if isinstance(dims, list | tuple) else call.args[1:])]
     return Plan([range(ndim)], order, is_linear=True)
 
 
