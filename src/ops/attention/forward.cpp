@@ -2,6 +2,7 @@
 
 #include "rushlight/ops/attention/scores.h"
 #include "rushlight/ops/determinism.h"
+#include "rushlight/ops/own_steps.h"
 
 namespace rushlight::ops {
 namespace {
@@ -99,9 +100,7 @@ void attend(const Array& query, const Array& key, const Array& value, const Arra
 
   if (tiling.simt)
     return each_item(query.size(0), query.size(1), blocks, per_program, tiling, attend_item);
-  const Tile first = ir::program_id(0) * per_program;
-  const Tile end = ir::minimum(first + per_program, query.size(0) * query.size(1) * blocks);
-  for (const Tile item : ir::steps(first, end, 1))
+  for (const Tile item : own_steps(per_program, query.size(0) * query.size(1) * blocks))
     attend_item(item / blocks / query.size(1), item / blocks % query.size(1), item % blocks);
 }
 

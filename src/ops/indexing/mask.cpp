@@ -7,6 +7,7 @@
 #include "rushlight/ops/creation/ranges.h"
 #include "rushlight/ops/indexing/indexing.h"
 #include "rushlight/ops/kernel.h"
+#include "rushlight/ops/own_steps.h"
 #include "rushlight/ops/pointwise/arithmetic.h"
 #include "rushlight/ops/scan/cumulative.h"
 #include "rushlight/ops/sort/sort.h"
@@ -18,17 +19,12 @@ namespace {
 constexpr int64_t kChunk = 1024;
 constexpr int64_t kChunksPerCpuProgram = 32;
 
-ir::Loop own_chunks(const Array& per_chunk, const Tile& share) {
-  const Tile first = ir::program_id(0) * share;
-  return ir::steps(first, ir::minimum(first + share, per_chunk.size(0)), 1);
-}
-
 Tile flags_of(const Array& input, const Tile& chunk) {
   return input.load({chunk * kChunk}, {kChunk}).to(ir::i1).to(ir::i32);
 }
 
 void count_nonzero(Array counts, Array input, Tile share) {
-  for (const Tile chunk : own_chunks(counts, share)) {
+  for (const Tile chunk : own_steps(share, counts.size(0))) {
     ir::store(counts[chunk].base, ir::sum(flags_of(input, chunk)));
   }
 }
@@ -43,7 +39,7 @@ void list_nonzero(Array out, Array input, Array ends, List<Tile> sizes, Tile sha
       place = place / sizes[dim];
     }
   };
-  for (const Tile chunk : own_chunks(ends, share)) {
+  for (const Tile chunk : own_steps(share, ends.size(0))) {
     const Tile before = ir::load(ends[chunk - 1].base, chunk > 0);
     if (simt) {
       const Tile flags = flags_of(input, chunk);

@@ -4,7 +4,7 @@
 #include "rushlight/base/interrupt.h"
 #include "rushlight/base/thread_pool.h"
 #include "rushlight/ops/creation/copy.h"
-#include "rushlight/ops/creation/factories.h"
+#include "rushlight/ops/creation/ranges.h"
 #include "rushlight/ops/linalg/error.h"
 #include "rushlight/ops/view/view.h"
 
@@ -104,9 +104,7 @@ void check_statuses(std::string_view op, const Tensor& matrices, const HostBatch
 Tensor transposed(const Tensor& matrices) { return transpose(matrices, -2, -1); }
 
 Tensor identity_like(const Tensor& matrices) {
-  Tensor identity = zeros({matrices.size(-1), matrices.size(-1)}, matrices.options());
-  fill.in_place(diagonal(identity), 1);
-  return identity;
+  return eye(matrices.size(-1), std::nullopt, matrices.options());
 }
 
 Tensor per_matrix(const Tensor& numbers) { return unsqueeze(unsqueeze(numbers, -1), -1); }

@@ -4,6 +4,7 @@
 
 #include "rushlight/ops/creation/copy.h"
 #include "rushlight/ops/determinism.h"
+#include "rushlight/ops/own_steps.h"
 #include "rushlight/ops/view/view.h"
 
 namespace rushlight::ops {
@@ -92,8 +93,7 @@ void Rows::each(const Array& model, const Tile& per_program, RowTiling tiling, D
   }
   const Tile tiles = tiling.across ? model.size(0) * ir::ceil_div(model.size(2), tiling.rows)
                                    : ir::ceil_div(model.size(0), tiling.rows);
-  const Tile first = ir::program_id(0) * per_program;
-  for (const Tile tile : ir::steps(first, ir::minimum(first + per_program, tiles), 1)) {
+  for (const Tile tile : own_steps(per_program, tiles)) {
     Rows rows(model, tile, tiling, real);
     body(rows);
   }

@@ -4,6 +4,7 @@
 
 #include "rushlight/ir/builder.h"
 #include "rushlight/ops/iteration.h"
+#include "rushlight/ops/own_steps.h"
 #include "rushlight/tensor/handles.h"
 
 namespace rushlight::ops {
@@ -107,8 +108,7 @@ void map_blocks(List<Array> arrays, List<Tile> numbers, Tile blocks, Tile per_pr
     });
     return;
   }
-  const Tile first = program_id(0) * per_program;
-  for (const Tile index : steps(first, minimum(first + per_program, blocks), 1)) {
+  for (const Tile index : own_steps(per_program, blocks)) {
     map_block(own, numbers, *mapping, kinds, common, block, index);
   }
 }

@@ -5,6 +5,7 @@
 #include "rushlight/ir/builder.h"
 #include "rushlight/ops/determinism.h"
 #include "rushlight/ops/iteration.h"
+#include "rushlight/ops/own_steps.h"
 #include "rushlight/tensor/handles.h"
 
 namespace rushlight::ops {
@@ -117,8 +118,7 @@ void reduce_items(List<Array> inputs, List<Array> outputs, Tile items, Tile per_
     reduce_item(inputs, outputs, program_id(0).to(u32), chunk, count, parameter, *reducer, tiling);
     return;
   }
-  const Tile first = program_id(0) * per_program;
-  for (const Tile item : steps(first, minimum(first + per_program, items), 1)) {
+  for (const Tile item : own_steps(per_program, items)) {
     reduce_item(inputs, outputs, item, chunk, count, parameter, *reducer, tiling);
   }
 }

@@ -8,6 +8,7 @@
 #include "rushlight/ops/indexing/indexing.h"
 #include "rushlight/ops/pointwise/arithmetic.h"
 #include "rushlight/ops/pointwise/comparison.h"
+#include "rushlight/ops/reduction/sum.h"
 #include "rushlight/ops/scan/scan.h"
 #include "rushlight/ops/shape/shape.h"
 #include "rushlight/ops/view/view.h"
@@ -71,8 +72,7 @@ DType accumulator_for(DType dtype, Device device) {
 
 template <const Scanner& kScanner>
 Tensor accumulate(const Tensor& self, int64_t dim, OptionalDType dtype) {
-  const DType result =
-      dtype.value_or(category(self.dtype()) < Category::Float ? DType::Int64 : self.dtype());
+  const DType result = accumulated_dtype(self, dtype);
   const Tensor input = category(result) < category(self.dtype()) ? to_dtype(self, result) : self;
   return scan(kScanner, {input}, dim, result, accumulator_for(result, self.device()))[0];
 }

@@ -6,6 +6,7 @@
 
 // Kernels see arrays of shape [outer, length, inner], and scan along the middle.
 #include "rushlight/ops/determinism.h"
+#include "rushlight/ops/own_steps.h"
 
 namespace rushlight::ops {
 namespace {
@@ -137,8 +138,7 @@ void scan_lines(List<Array> outputs, List<Array> inputs, List<Array> carries, Ti
     scan_along(outputs, inputs, carries, share, *scanner, plan);
     return;
   }
-  const Tile first = ir::program_id(0) * share;
-  for (const Tile at : ir::steps(first, ir::minimum(first + share, count), 1)) {
+  for (const Tile at : own_steps(share, count)) {
     (plan.walk == Walk::Serial ? scan_serially : scan_across)(outputs, inputs, at, *scanner, plan);
   }
 }

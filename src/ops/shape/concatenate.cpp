@@ -4,6 +4,7 @@
 
 #include "rushlight/ops/iteration.h"
 #include "rushlight/ops/kernel.h"
+#include "rushlight/ops/own_steps.h"
 #include "rushlight/tensor/handles.h"
 
 // A part is copied as rows of words, so that one kernel serves every shape and most dtypes.
@@ -34,8 +35,7 @@ void copy_blocks(Array to, Array from) {
   const Tile down = ir::ceil_div(to.size(2), kBlockRows);
   const Tile count = to.size(0) * to.size(1) * down * across;
   const Tile share = ir::ceil_div(count, ir::num_programs(0));
-  const Tile first = ir::program_id(0) * share;
-  for (const Tile block : ir::steps(first, ir::minimum(first + share, count), 1)) {
+  for (const Tile block : own_steps(share, count)) {
     const Tile band = block / across;
     const Tile matrix = band / down;
     const Tile outer = matrix / to.size(1);

@@ -6,6 +6,7 @@
 #include "rushlight/ops/creation/factories.h"
 #include "rushlight/ops/indexing/indexing.h"
 #include "rushlight/ops/kernel.h"
+#include "rushlight/ops/own_steps.h"
 #include "rushlight/ops/reduction/sum.h"
 #include "rushlight/ops/shape/shape.h"
 #include "rushlight/ops/view/view.h"
@@ -23,9 +24,7 @@ void keep_band(Array out, Array in, Tile lowest, Tile highest, Tile share) {
   in.sizes = out.sizes;
   const Tile across = ir::ceil_div(out.size(2), kBlockColumns);
   const Tile down = ir::ceil_div(out.size(1), kBlockRows);
-  const Tile first = ir::program_id(0) * share;
-  const Tile last = ir::minimum(first + share, out.size(0) * down * across);
-  for (const Tile block : ir::steps(first, last, 1)) {
+  for (const Tile block : own_steps(share, out.size(0) * down * across)) {
     const Tile matrix = block / across / down;
     const Tile row = block / across % down * kBlockRows;
     const Tile column = block % across * kBlockColumns;

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "rushlight/ops/own_steps.h"
 #include "rushlight/ops/sort/order.h"
 
 namespace rushlight::ops {
@@ -200,8 +201,7 @@ void order_lines(Array places, Array lines, Array keys, Array columns, Tile capa
                         {rest.keys, {ir::full({}, kBlock, i64)}, {ir::full({}, 1, i64)}},
                         rest.columns};
   const Tile k = places.size(1);
-  for (const Tile row :
-       ir::steps(program * share, ir::minimum((program + 1) * share, lines.size(0)), 1)) {
+  for (const Tile row : own_steps(share, lines.size(0))) {
     const Entries best = order_line(lines[row], k, space, descending, method);
     for (const Tile i : ir::steps(k)) ir::store(places[row][i].base, best.column(i));
   }
