@@ -355,3 +355,13 @@ def test_what_loses_nothing_does_not_warn():
     z = x * 1j + x.cfloat()
     (z.abs().sum() + rl.fft.rfft(x, 11)[0].real).backward()
     assert z.bool().all() and x.grad.tolist() == pytest.approx([1 + 2**0.5, 1 - 2**0.5], 1e-5)
+
+
+def test_dropout_keeps_or_drops_both_parts():
+    z = rl.full((100,), 3 - 6j, dtype=rl.complex128, requires_grad=True)
+    dropped = rl.nn.functional.dropout(z, 0.25)
+    kept = dropped != 0
+    assert 0 < kept.sum() < 100
+    assert dropped[kept].tolist() == pytest.approx([4 - 8j] * int(kept.sum()), rel=1e-14)
+    dropped.real.sum().backward()
+    assert z.grad.tolist() == pytest.approx((kept.double() / 0.75).tolist(), rel=1e-14)

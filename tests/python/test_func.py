@@ -183,6 +183,16 @@ def test_indexing_by_what_differs_between_examples(lib):
     yield lib.vmap(lambda rows, i: rows[:, i])(lib.randn(3, 4, 2), lib.tensor([[0], [1], [0]]))
 
 
+@like_pytorch
+def test_moments_sorts_and_flips_of_each_example(lib):
+    x = lib.randn(3, 4, 5)
+    before = rl._C.batching_fallback_count()
+    yield lib.vmap(lambda row: lib.var_mean(row, 0))(x), lib.vmap(lambda row: row.std(-1))(x)
+    yield lib.vmap(lambda row: row.sort(0))(x), lib.vmap(lambda row: row.topk(2))(x)
+    yield lib.vmap(lambda row: row.flip(0, -1), 1)(x)
+    assert rl._C.batching_fallback_count() == before
+
+
 def test_common_ops_do_not_loop_over_examples():
     before = rl._C.batching_fallback_count()
     rl.vmap(rl.func.grad(lambda w, x: mlp(rl, w, x).sum()), (None, 0))(

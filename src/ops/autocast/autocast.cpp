@@ -27,35 +27,34 @@ struct Group {
 
 using enum Policy;
 
+/// Functions that are written in Python get their policy from `nn/functional/_autocast.py`.
 constexpr Group kGroups[] = {
     {Lower, Lower,
      " addbmm addmm baddbmm bmm conv1d conv2d conv3d conv_transpose1d conv_transpose2d "
-     "conv_transpose3d convolution einsum inner linear matmul mm prelu "
+     "conv_transpose3d convolution einsum inner linalg_vecdot linear matmul mm prelu "
      "scaled_dot_product_attention "},
-    {Unchanged, Lower, " addmv addr gru_cell lstm_cell mv rnn_relu_cell rnn_tanh_cell "},
+    {Unchanged, Lower, " addmv addr chain_matmul linalg_multi_dot mv "},
     {Lower, Widest, " tensordot "},
     {Float32, Float32,
-     " binary_cross_entropy_with_logits cdist cosine_embedding_loss cross_entropy_loss ctc_loss "
-     "hinge_embedding_loss huber_loss kl_div l1_loss margin_ranking_loss mse_loss "
-     "multi_margin_loss "
-     "multilabel_margin_loss nll_loss nll_loss_nd poisson_nll_loss prod smooth_l1_loss "
-     "soft_margin_loss triplet_margin_loss "},
+     " binary_cross_entropy_with_logits cdist cross_entropy_loss ctc_loss huber_loss kl_div "
+     "l1_loss mse_loss nll_loss nll_loss_nd prod smooth_l1_loss "},
     {Float32, Unchanged,
-     " adaptive_avg_pool3d adaptive_max_pool3d avg_pool3d max_pool3d trace "
-     "fake_quantize_per_tensor_affine nanquantile quantile "},
-    {Unchanged, Float32,
-     " acos asin cosh cosine_similarity cumprod cumsum dist erfinv exp expm1 group_norm layer_norm "
-     "linalg_vector_norm log log10 log1p log2 log_softmax logsumexp native_layer_norm pdist pow "
-     "reciprocal renorm rms_norm rsqrt sinh softmax softplus square sum tan "},
-    {Float32, Unchanged,
-     " cholesky cholesky_inverse cholesky_solve geqrf inverse linalg_cholesky linalg_cholesky_ex "
+     " adaptive_avg_pool3d avg_pool3d fake_quantize_per_tensor_affine max_pool3d nanquantile "
+     "quantile trace "
+     // Linear algebra.
+     "cholesky cholesky_inverse cholesky_solve geqrf inverse linalg_cholesky linalg_cholesky_ex "
      "linalg_cond linalg_eig linalg_eigh linalg_eigvals linalg_eigvalsh "
      "linalg_householder_product linalg_inv linalg_inv_ex linalg_lstsq linalg_matrix_rank "
      "linalg_qr linalg_solve linalg_svd linalg_svdvals linalg_tensorinv linalg_tensorsolve "
-     "lu_solve orgqr ormqr pinverse qr svd triangular_solve "},
-    {Unchanged, Lower, " chain_matmul linalg_multi_dot "},
-    {Lower, Lower, " linalg_vecdot "},
-    {Unchanged, Float32, " linalg_matrix_norm linalg_norm "},
+     "lu_solve orgqr ormqr pinverse qr svd triangular_solve "
+     // Complex numbers, which bfloat16 cannot make.
+     "fft_fft fft_fft2 fft_fftn fft_hfft fft_ifft fft_ifft2 fft_ifftn fft_ihfft fft_irfft "
+     "fft_irfft2 fft_irfftn fft_rfft fft_rfft2 fft_rfftn polar view_as_complex "},
+    {Unchanged, Float32,
+     " acos asin cosh cosine_similarity cumprod cumsum dist erfinv exp expm1 group_norm layer_norm "
+     "linalg_matrix_norm linalg_norm linalg_vector_norm log log10 log1p log2 log_softmax "
+     "logsumexp native_layer_norm pow reciprocal renorm rms_norm rsqrt sinh softmax softplus "
+     "square sum tan "},
     {Float32, Refused, " binary_cross_entropy "},
     {Widest, Unchanged, " index_copy "},
     {Unchanged, Widest, " addcdiv addcmul atan2 bilinear cross dot index_put scatter_add "},

@@ -171,16 +171,16 @@ Outcome linear_rule(const BatchedCall& call) {
 
 struct Rule {
   Outcome (*apply)(const BatchedCall&);
-  std::string_view ops;  ///< Each between spaces.
+  /// Each between spaces. A composed op never reaches a rule: name those that it is made of.
+  std::string_view ops;
 };
 
 constexpr Rule kRules[] = {
     {like_first, " copy fill zero clone _to_copy empty_like zeros_like ones_like full_like "},
     {along_dims,
-     " sum mean prod nansum amax amin argmax argmin max min any all var std var_mean std_mean "
-     "logsumexp linalg_vector_norm softmax log_softmax _softmax_backward_data "
-     "_log_softmax_backward_data cumsum cumprod cummax cummin sort topk cat gather scatter "
-     "scatter_add _dft "},
+     " sum mean prod nansum amax amin argmax argmin max min any all _moments logsumexp "
+     "linalg_vector_norm softmax log_softmax _softmax_backward_data _log_softmax_backward_data "
+     "cumsum cumprod cummax cummin _first_in_order flip cat gather scatter scatter_add _dft "},
     {sized_anew, " new_empty new_zeros new_ones new_full "},
     {row_norm, " layer_norm native_layer_norm rms_norm "},
     {over_leading_dims<0, 2>, " tril triu "},

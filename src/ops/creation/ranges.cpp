@@ -7,6 +7,7 @@
 #include "rushlight/ops/creation/copy.h"
 #include "rushlight/ops/creation/factories.h"
 #include "rushlight/ops/kernel.h"
+#include "rushlight/ops/own_steps.h"
 #include "rushlight/ops/view/view.h"
 #include "rushlight/tensor/promotion.h"
 
@@ -21,8 +22,7 @@ constexpr int64_t kGrain = 64 * kBlock;
 using Term = Tile (*)(const Tile& index, const Tile& length, List<Tile> numbers);
 
 void fill_terms(Array out, List<Tile> numbers, Tile per_program, Term term) {
-  const Tile first = ir::program_id(0) * per_program;
-  for (const Tile at : ir::steps(first, ir::minimum(first + per_program, out.size(0)), kBlock)) {
+  for (const Tile at : own_steps(per_program, out.size(0), kBlock)) {
     Tile value = term(at + ir::arange(kBlock), out.size(0), numbers);
     // What a small integer type cannot hold wraps.
     if (is_integer(out.dtype())) value = value.to(ir::i64);
@@ -121,6 +121,8 @@ struct Span {
     const bool has_complex = from.is_complex() || to.is_complex();
     dtype = given.value_or(default_dtype_of(has_complex ? Category::Complex : Category::Float));
     if (has_complex && !is_complex(dtype)) fail("{}: {} cannot hold complex bounds", op, dtype);
+    from.check_fits(dtype);
+    to.check_fits(dtype);
     from = rounded_to(from, dtype);
     to = rounded_to(to, dtype);
   }

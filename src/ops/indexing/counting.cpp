@@ -84,13 +84,17 @@ Tensor histogram(const Tensor& self, int64_t bins, Scalar min, Scalar max) {
     high = amax(self).item().to_double();
   }
   if (low == high) {
-    low -= 1;
-    high += 1;
+    // Beside a large number, 1 would be rounded away.
+    const double margin = std::max(
+        1.0, std::fabs(low) * (compute_type(self.dtype()) == DType::Float32 ? 0x1p-23 : 0x1p-52));
+    low -= margin;
+    high += margin;
   }
   if (!std::isfinite(low) || !std::isfinite(high) || low > high) {
     fail("histc: the range must be finite and rising, but is [{}, {}]", low, high);
   }
-  const bool single = compute_type(self.dtype()) == DType::Float32 && bins <= 1 << 24;
+  const bool single = compute_type(self.dtype()) == DType::Float32 && bins <= 1 << 24 &&
+                      (high - low) * static_cast<double>(bins) <= largest_float(DType::Float32);
   const Tensor values = to_dtype(reshape(self, {-1}), single ? DType::Float32 : DType::Float64);
   const Tensor counts =
       count_bins(to_dtype(kBinOf(values, low, high, bins), DType::Int64), bins + 1);

@@ -191,6 +191,14 @@ Scalar identity_of(Update update, DType dtype) {
 Tensor reduced(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& src,
                std::string_view reduce, bool include_self) {
   const Update update = update_named(reduce);
+  if (reduce == "mean" && is_narrow_float(self.dtype())) {
+    // A narrow sum would stop growing, while its count would not.
+    check_same_dtype("scatter_reduce", self, src);
+    const DType wide = compute_type(self.dtype());
+    return to_dtype(
+        reduced(to_dtype(self, wide), dim, index, to_dtype(src, wide), reduce, include_self),
+        self.dtype());
+  }
   const Tensor start =
       include_self ? self : scatter_value(self, dim, index, identity_of(update, self.dtype()));
   Tensor result = kScatterUpdate(start, dim, index, src, static_cast<int64_t>(update));

@@ -135,7 +135,8 @@ Tensor embedding_gradient(const Tensor& grad, const Tensor& indices, int64_t voc
   if (by_frequency) {
     const Tensor counts = zeros({vocabulary}, tokens.options());
     index_add.in_place(counts, 0, tokens, ones_like(tokens));
-    rows = rows / unsqueeze(index_select(counts, 0, tokens), 1);
+    const Tensor wide = to_dtype(rows, compute_type(rows.dtype()));
+    rows = to_dtype(wide / unsqueeze(index_select(counts, 0, tokens), 1), rows.dtype());
   }
   if (is_narrow_float(rows.dtype())) rows = merge_duplicates(rows, tokens, vocabulary);
   Tensor table = zeros({vocabulary, grad.size(-1)}, grad.options());

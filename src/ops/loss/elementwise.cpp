@@ -103,7 +103,7 @@ const WithWidth smooth_l1_loss{
     "smooth_l1_loss(Tensor self, Tensor target, int reduction=1, float beta=1.0) -> Tensor",
     {.composed =
          [](const Tensor& x, const Tensor& y, int64_t reduction, double beta) {
-           if (beta < 0) fail("smooth_l1_loss: beta must not be negative, but got {}", beta);
+           if (!(beta >= 0)) fail("smooth_l1_loss: beta must not be negative, but got {}", beta);
            return reduce_loss(beta == 0 ? kAbsoluteError(x, y) : kHuber(x, y, beta, 1 / beta),
                               reduction);
          },
@@ -113,7 +113,7 @@ const WithWidth huber_loss{
     "huber_loss(Tensor self, Tensor target, int reduction=1, float delta=1.0) -> Tensor",
     {.composed =
          [](const Tensor& x, const Tensor& y, int64_t reduction, double delta) {
-           if (delta <= 0) fail("huber_loss: delta must be positive, but got {}", delta);
+           if (!(delta > 0)) fail("huber_loss: delta must be positive, but got {}", delta);
            return reduce_loss(kHuber(x, y, delta, 1.0), reduction);
          },
      .forms = kHidden}};

@@ -41,6 +41,8 @@ Tensor compare_closely(const Tensor& self, const Tensor& other, double rtol, dou
   if (!(rtol >= 0 && atol >= 0)) {
     fail("isclose: tolerances must not be negative, but got rtol={} and atol={}", rtol, atol);
   }
+  // Integers that differ may be equal as floats.
+  if (rtol == 0 && atol == 0 && !is_inexact(self.dtype())) return eq(self, other);
   return kWithin(self, other, kTolerance(other, rtol, atol), equal_nan);
 }
 

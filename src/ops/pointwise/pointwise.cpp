@@ -25,6 +25,11 @@ DType result_of(Promote promote, DType common) {
 /// A CPU tensor without dimensions may meet tensors on any device, as a number does.
 bool is_host_number(const Tensor& tensor) { return tensor.dim() == 0 && tensor.device().is_cpu(); }
 
+void check_arities(const Pointwise::Definition& definition, size_t arity, std::string_view schema) {
+  invariant(definition.forward.arity() == arity, schema);
+  for (const Formula& rule : definition.backward) invariant(rule.arity() == arity + 2, schema);
+}
+
 /// Which parameters of `function` the value `result` depends on, as bits.
 uint32_t parameters_read(const ir::Function& function, ir::Value result) {
   std::vector<bool> live(function.types.size());
@@ -96,6 +101,11 @@ struct Pointwise::Plan {
   }
 
   void add_number(const Pointwise& op, size_t parameter, Scalar number) {
+    // An operand wraps, as an element would. A bound or a factor must not.
+    if (is_integer(common) && !op.is_mask(parameter) &&
+        !promotes(op.schema().parameters[parameter])) {
+      number.check_fits(common);
+    }
     const bool rounded = op.definition_.promote == Promote::ToBool;
     const DType dtype = rounded ? common : compute_type(common);
     operands.add(Argument(number, op.is_mask(parameter) ? DType::Bool : dtype));
@@ -174,13 +184,14 @@ struct Pointwise::Derivative {
 Pointwise::Pointwise(std::string_view schema, Definition definition)
     : OperandOperator(schema, definition.forms, Differentiation::Derivative),
       definition_(std::move(definition)) {
-  invariant(definition_.forward.arity() == arity(), schema);
-  for (const Formula& rule : definition_.backward) invariant(rule.arity() == arity() + 2, schema);
+  check_arities(definition_, arity(), schema);
 }
 
 Pointwise::Pointwise(Unlisted unlisted, std::string_view schema, Definition definition)
     : OperandOperator(unlisted, schema, Differentiation::Derivative),
-      definition_(std::move(definition)) {}
+      definition_(std::move(definition)) {
+  check_arities(definition_, arity(), schema);
+}
 
 Pointwise::Pointwise(std::string_view schema, const Pointwise& parent, size_t parameter)
     : OperandOperator(Unlisted(), schema, Differentiation::Derivative),

@@ -30,6 +30,25 @@ Tensor with_learned_slopes(const Tensor& self, const Tensor& weight) {
   return kLearnedSlope(self, reshape(weight, sizes));
 }
 
+const Pointwise kHardTanh{
+    Unlisted(),
+    "hardtanh(Tensor self, Scalar min_val, Scalar max_val) -> Tensor",
+    {.forward = [](Tile x, Tile low, Tile high) { return formulas::clamp(x, low, high); },
+     .backward = {[](Tile grad, Tile x, Tile low, Tile high, Tile) {
+       return ir::where((x <= low) | (x >= high), 0, grad);
+     }},
+     .accepts = kNumbers}};
+
+Choice choose_hardtanh(const Box* arguments) {
+  const DType dtype = arguments[0].tensor().dtype();
+  for (const Box& bound : {arguments[1], arguments[2]}) {
+    if (is_integer(dtype) && !is_signed(dtype) && bound.scalar().real() <= -1) {
+      fail("hardtanh: {} cannot hold the negative bound {}", dtype, bound.scalar());
+    }
+  }
+  return {kHardTanh, List<Box>(arguments, 3)};
+}
+
 const Pointwise kSoftShrink{
     Unlisted(),
     "softshrink(Tensor self, Scalar lambd) -> Tensor",
@@ -68,18 +87,13 @@ const Pointwise threshold{
      .accepts = kNumbers,
      .forms = kFunction | kInPlace}};
 
-const Pointwise hardtanh{
-    "hardtanh(Tensor self, Scalar min_val=-1, Scalar max_val=1) -> Tensor",
-    {.forward = [](Tile x, Tile low, Tile high) { return formulas::clamp(x, low, high); },
-     .backward = {[](Tile grad, Tile x, Tile low, Tile high, Tile) {
-       return ir::where((x <= low) | (x >= high), 0, grad);
-     }},
-     .accepts = kNumbers,
-     .forms = kInPlace}};
+const PointwiseChoice hardtanh{
+    "hardtanh(Tensor self, Scalar min_val=-1, Scalar max_val=1) -> Tensor", choose_hardtanh,
+    kInPlace};
 
 const PointwiseChoice relu6{
     "relu6(Tensor self) -> Tensor",
-    [](const Box* arguments) -> Choice { return {hardtanh, {arguments[0], 0, 6}}; }, kHidden};
+    [](const Box* arguments) -> Choice { return {kHardTanh, {arguments[0], 0, 6}}; }, kHidden};
 
 const Pointwise hardsigmoid{
     "hardsigmoid(Tensor self) -> Tensor",

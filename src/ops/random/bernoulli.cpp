@@ -65,12 +65,12 @@ const Pointwise kKeep{
     Unlisted(),
     "dropout(Tensor self, Tensor mask, float scale) -> Tensor",
     {.forward = [](Tile x, Tile kept, Tile scale) { return x * ir::where(kept, scale, 0); },
-     .accepts = kFloats,
+     .accepts = kFloatsOrComplex,
      .masks = 2}};
 
 /// 1 / kept, rounded as PyTorch rounds it: on the CPU, to the input's own type.
 Scalar survivor_scale(const Tensor& input, double kept) {
-  if (input.dtype() == ir::f64) return 1 / kept;
+  if (real_type(input.dtype()) == ir::f64) return 1 / kept;
   const Scalar scale = 1 / static_cast<float>(kept);
   return input.device().is_cpu() && is_float(input.dtype()) ? rounded_to(scale, input.dtype())
                                                             : scale;

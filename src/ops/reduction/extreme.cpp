@@ -1,5 +1,6 @@
 #include "rushlight/ops/reduction/extreme.h"
 
+#include "rushlight/ops/creation/copy.h"
 #include "rushlight/ops/creation/ranges.h"
 #include "rushlight/ops/pointwise/arithmetic.h"
 #include "rushlight/ops/pointwise/comparison.h"
@@ -100,8 +101,7 @@ void derive_shared(Recorder& r, const Tensor& self, IntList dim, bool) {
                const Tensor input = *x;
                const Dims dims(dim, input.dim());
                const Shape kept = dims.reduced(input.sizes(), true);
-               const Tensor winners = kIsSame(input, reshape(*y, kept));
-               return where(winners, reshape(grad, kept) / sum(winners, dim, true), 0);
+               return shared_among(kIsSame(input, reshape(*y, kept)), reshape(grad, kept), dim);
              });
 }
 
@@ -122,6 +122,12 @@ void derive_positioned(Recorder& r, const Tensor& self, int64_t dim, bool) {
 }
 
 }  // namespace
+
+Tensor shared_among(const Tensor& winners, const Tensor& grad, IntList dim) {
+  // A narrow float may not hold their number.
+  const Tensor share = to_dtype(grad, compute_type(grad.dtype())) / sum(winners, dim, true);
+  return where(winners, to_dtype(share, grad.dtype()), 0);
+}
 
 const Op<Tensor(const Tensor&, IntList, bool)> amax{
     "amax(Tensor self, int[1]? dim=None, bool keepdim=False) -> Tensor",

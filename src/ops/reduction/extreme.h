@@ -16,4 +16,7 @@ extern const Op<Tensor(const Tensor&, OptionalInt, bool)> argmin;
 extern const Op<Tensors(const Tensor&, int64_t, bool)> max_dim;
 extern const Op<Tensors(const Tensor&, int64_t, bool)> min_dim;
 
+/// Shares `grad` evenly among the `winners` along `dim`. It broadcasts against them.
+Tensor shared_among(const Tensor& winners, const Tensor& grad, IntList dim);
+
 }  // namespace rushlight::ops

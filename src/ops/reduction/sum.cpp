@@ -97,8 +97,12 @@ const Op<Tensor(const Tensor&, IntList, bool, OptionalDType)> nanmean{
     "nanmean(Tensor self, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) "
     "-> Tensor",
     {.composed = [](const Tensor& self, IntList dim, bool keepdim, OptionalDType dtype) {
-      if (!is_inexact(self.dtype())) fail("nanmean takes floats, but got {}", self.dtype());
-      return nansum(self, dim, keepdim, dtype) / sum(eq(self, self), dim, keepdim);
+      const DType result = dtype.value_or(self.dtype());
+      for (const DType given : {self.dtype(), result}) {
+        if (!is_inexact(given)) fail("nanmean takes floats, but got {}", given);
+      }
+      const Tensor total = nansum(self, dim, keepdim, compute_type(result));
+      return to_dtype(total / sum(eq(self, self), dim, keepdim), result);
     }}};
 
 const Op<Tensor(const Tensor&, IntList)> sum_to_size{

@@ -5,6 +5,7 @@
 #include "rushlight/ops/creation/factories.h"
 #include "rushlight/ops/pointwise/arithmetic.h"
 #include "rushlight/ops/pointwise/unary.h"
+#include "rushlight/ops/reduction/extreme.h"
 #include "rushlight/ops/reduction/statistics.h"
 #include "rushlight/ops/reduction/sum.h"
 
@@ -51,10 +52,11 @@ constexpr Reducer kSmallest{
     .start = magnitude,
     .combine = [](List<Tile> a, List<Tile> b) { return Tiles{ir::minimum(a[0], b[0])}; }};
 
-const Reducer& reducer_for(double order) {
+const Reducer& reducer_for(double order, int64_t count) {
   if (std::isinf(order)) return order > 0 ? kLargest : kSmallest;
   if (order == 0) return kNonzeros;
-  if (order == 1) return kMagnitudes;
+  // A lone element is its own norm, even where its power would overflow.
+  if (order == 1 || count == 1) return kMagnitudes;
   return order == 2 ? kEuclidean : kPowers;
 }
 
@@ -72,11 +74,12 @@ Tensor measure(const Tensor& self, Scalar ord, IntList dim, bool keepdim, Option
   }
   const double order = ord.to_double();
   const Dims dims(dim, self.dim());
-  if ((order < 0 || std::isinf(order)) && dims.count(self.sizes()) == 0) {
+  const int64_t count = dims.count(self.sizes());
+  if ((order < 0 || std::isinf(order)) && count == 0) {
     fail("vector_norm: order {} needs at least one element, but the shape is {}", ord,
          self.sizes());
   }
-  return reduce(reducer_for(order), self,
+  return reduce(reducer_for(order, count), self,
                 {dims, keepdim, compute_type(result), {result}, order})[0];
 }
 
@@ -114,8 +117,7 @@ Tensor norm_gradient(const Tensor& input, const Tensor& result, const Tensor& re
   const Tensor norm = unreduce(result, dims, input.sizes());
   if (order == 2) return kEuclideanSlope(input, norm, grad);
   if (!std::isinf(order)) return kPowerSlope(input, norm, grad, order);
-  const Tensor winners = kAttains(input, norm);
-  return where(winners, sign(input) * grad / sum(winners, dim, true), 0);
+  return shared_among(kAttains(input, norm), sign(input) * grad, dim);
 }
 
 void derive_norm(Recorder& r, const Tensor& self, Scalar ord, IntList dim, bool, OptionalDType) {

@@ -5,6 +5,8 @@
 #include "rushlight/ops/creation/copy.h"
 #include "rushlight/ops/creation/factories.h"
 #include "rushlight/ops/indexing/indexing.h"
+#include "rushlight/ops/own_steps.h"
+#include "rushlight/ops/pointwise/arithmetic.h"
 #include "rushlight/ops/pointwise/comparison.h"
 #include "rushlight/ops/sort/order.h"
 #include "rushlight/ops/sort/sort.h"
@@ -22,15 +24,10 @@ constexpr int64_t kBlocksPerCpuProgram = 32;
 constexpr int64_t kFewCandidates = 64;
 constexpr int64_t kFewPairs = 1 << 16;
 
-ir::Loop own_blocks(const Array& out, const Tile& share) {
-  const Tile first = ir::program_id(0) * share;
-  return ir::steps(first, ir::minimum(first + share, out.size(0)), kBlock);
-}
-
 /// Each `per_row` values in turn are sought in one row of `sequences`.
 void search_rows(Array out, Array values, Array sequences, Tile per_row, Tile rounds, Tile share,
                  bool right) {
-  for (const Tile first : own_blocks(out, share)) {
+  for (const Tile first : own_steps(share, out.size(0), kBlock)) {
     const Tile place = first + ir::arange(kBlock);
     const Tile value = values.load({first}, {kBlock});
     const Tile row = sequences.rank() == 1 ? sequences.base : sequences[place / per_row].base;
@@ -44,7 +41,7 @@ void search_rows(Array out, Array values, Array sequences, Tile per_row, Tile ro
 
 void compare_with_all(Array out, Array values, Array candidates, Tile share, bool invert) {
   values.sizes = out.sizes;
-  for (const Tile first : own_blocks(out, share)) {
+  for (const Tile first : own_steps(share, out.size(0), kBlock)) {
     const Tile value = values.load({first}, {kBlock});
     ir::Var found = ir::zeros({kBlock}, ir::i1);
     for (const Tile i : ir::steps(candidates.size(0)))
@@ -130,8 +127,10 @@ Tensor is_in(const Box& elements, const Box& test_elements, bool, bool invert) {
   if (candidates.numel() > kFewCandidates && values.numel() > kFewPairs / candidates.numel()) {
     const Tensor sorted = sort(view(candidates, {-1}))[0];
     // Leaving out the last candidate keeps every place in range.
-    const Tensor nearest =
-        index_get(sorted, {search(slice(sorted, 0, 0, -1), values, false, false)});
+    Tensor bounds = slice(sorted, 0, 0, -1);
+    // NaN is sorted last, but a search would go past it.
+    if (is_float(dtype)) bounds = where(isnan(bounds), ir::kInfinity, bounds);
+    const Tensor nearest = index_get(sorted, {search(bounds, values, false, false)});
     return invert ? ne(nearest, values) : eq(nearest, values);
   }
   Tensor result = Tensor::empty(values.sizes(), DType::Bool, device);

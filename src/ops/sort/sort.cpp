@@ -105,7 +105,7 @@ Tensors most_frequent(const Tensor& self, int64_t dim, bool keepdim) {
 void derive_middle_of_all(Recorder& r, const Tensor& self) {
   r.gradient(self, [self = r.save(self), result = r.save(r.result())](const Tensor& grad) {
     const Tensor ties = where(isnan(*result), isnan(*self), eq(*self, *result));
-    return where(ties, grad / sum(ties), 0);
+    return shared_among(ties, grad, {});
   });
 }
 

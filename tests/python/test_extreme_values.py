@@ -1,0 +1,86 @@
+"""Ops on numbers that a dtype barely holds, or does not."""
+
+import math
+
+import pytest
+from side_by_side import like_pytorch, outcome
+
+import rushlight
+
+TOO_MANY_FOR_FLOAT16 = 70_000
+
+
+@like_pytorch
+def test_isin_among_many_nans(torch):
+    candidates = torch.cat([torch.arange(50.0), torch.full((60,), math.nan)])
+    values = torch.cat([torch.arange(2000.0), torch.tensor([math.nan, math.inf])])
+    yield torch.isin(values, candidates), torch.isin(values, candidates, invert=True)
+    candidates[0] = math.inf
+    yield torch.isin(values, candidates)
+
+
+@like_pytorch
+def test_large_integers_are_close_only_if_equal_without_a_tolerance(torch):
+    a = torch.tensor([2**30, 2**62, 7])
+    b = torch.tensor([2**30 + 1, 2**62 + 1, 7])
+    return torch.isclose(a, b, 0, 0), torch.allclose(a, b, 0, 0)
+
+
+@like_pytorch
+def test_a_bound_must_fit_the_dtype(torch):
+    functional = torch.nn.functional
+    signed = torch.tensor([-100, 5, 100], dtype=torch.int8)
+    unsigned = torch.tensor([0, 5, 200], dtype=torch.uint8)
+    yield outcome(lambda: functional.hardtanh(unsigned))
+    yield outcome(lambda: functional.hardtanh(unsigned, 0, 300))
+    yield outcome(lambda: functional.hardtanh(signed, -200, 200))
+    yield outcome(lambda: functional.threshold(signed, 200, 1))
+    yield outcome(lambda: functional.threshold(signed, 10, 300))
+    yield outcome(lambda: torch.add(signed, signed, alpha=300))
+    yield outcome(lambda: torch.linspace(0, 300, 3, dtype=torch.uint8))
+    yield outcome(lambda: torch.linspace(0, 1e5, 3, dtype=torch.float16))
+    yield functional.hardtanh(unsigned, 1, 255), functional.relu6(unsigned), signed + 300
+
+
+@pytest.mark.parametrize("name", ["max", "amin", "median", "nanmean", "norm"])
+def test_a_gradient_shared_by_more_than_float16_counts(name):
+    x = rushlight.ones(TOO_MANY_FOR_FLOAT16, dtype=rushlight.float16, requires_grad=True)
+    result = x.norm(math.inf) if name == "norm" else getattr(x, name)()
+    (result * 1024).backward()
+    assert result.item() == 1
+    assert x.grad.unique().item() == pytest.approx(1024 / TOO_MANY_FOR_FLOAT16, rel=1e-3)
+
+
+def test_means_of_more_than_float16_counts():
+    ones = rushlight.ones(TOO_MANY_FOR_FLOAT16, dtype=rushlight.float16)
+    index = rushlight.zeros(TOO_MANY_FOR_FLOAT16, dtype=rushlight.int64)
+    assert ones[:1].scatter_reduce(0, index, ones, "mean").item() == 1
+    weight = rushlight.ones(1, 1, dtype=rushlight.float16, requires_grad=True)
+    rows = rushlight.nn.functional.embedding(index, weight, scale_grad_by_freq=True)
+    rows.backward(1024 * ones[:, None])
+    assert weight.grad.item() == pytest.approx(1024, rel=1e-3)
+
+
+@like_pytorch
+def test_histc_of_one_large_value(torch):
+    yield torch.histc(torch.tensor([1e8, 1e8]), 3)
+    yield torch.histc(torch.tensor([-1e17, -1e17], dtype=torch.float64), 3)
+
+
+def test_histc_of_a_range_wider_than_float32():
+    assert rushlight.tensor([-3e38, 0, 0, 3e38]).histc(3).tolist() == [1, 2, 1]
+
+
+@like_pytorch
+def test_the_norm_of_a_lone_element(torch):
+    x = torch.tensor([[1e-30], [-1e30]])
+    for order in (2, 3, -2, 0):
+        yield torch.linalg.vector_norm(x, order, dim=1).log()
+
+
+@like_pytorch
+def test_autocast_widens_what_becomes_complex(torch):
+    x = torch.randn(4, 2).bfloat16()
+    with torch.autocast("cpu"):
+        yield torch.fft.fft(x), torch.fft.rfftn(x), torch.fft.irfft(x)
+        yield torch.polar(x, x), torch.view_as_complex(x)
