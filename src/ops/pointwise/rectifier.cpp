@@ -41,12 +41,11 @@ const Pointwise kHardTanh{
 
 Choice choose_hardtanh(const Box* arguments) {
   const DType dtype = arguments[0].tensor().dtype();
-  for (const Box& bound : {arguments[1], arguments[2]}) {
-    if (is_integer(dtype) && !is_signed(dtype) && bound.scalar().real() <= -1) {
-      fail("hardtanh: {} cannot hold the negative bound {}", dtype, bound.scalar());
-    }
-  }
-  return {kHardTanh, List<Box>(arguments, 3)};
+  if (!is_integer(dtype) || is_signed(dtype)) return {kHardTanh, List<Box>(arguments, 3)};
+  const int64_t low = arguments[1].scalar().to_int();
+  const int64_t high = arguments[2].scalar().to_int();
+  if (low < 0 || high < 0) fail("hardtanh: {} cannot hold the bounds {} and {}", dtype, low, high);
+  return {kHardTanh, {arguments[0], low, high}};
 }
 
 const Pointwise kSoftShrink{
