@@ -92,14 +92,8 @@ class Difference:
             self._says("another view of its base") or not self.inputs[0].requires_grad
         ):
             return "we let a part of a split gain a history"
-        is_view = bool(self.inputs) and self.inputs[0]._base is not None
-        has_history = is_view and not self.inputs[0]._base.is_leaf
-        if self._says("leaf Variable") and (self.steps[-1].kind == "change shape" or has_history):
-            return "PyTorch takes a view for a leaf, though its base has gained a history"
         if self._says("does not require grad") and self._follows("gradient"):
             return "a constant gradient has a graph in one library"
-        if self._says("does not require grad") and self._follows("requires_grad_"):
-            return "we give a history to a view that is older than its base's"
         if self._is_degenerate() and not self._says("leaf Variable|ZeroDivision"):
             return "we ask less of an empty or 0-d tensor"
         return None
@@ -108,7 +102,7 @@ class Difference:
         return any(re.search(pattern, each.code) for each in self.steps[:-1])
 
     def _in_refusal(self):
-        if self._says("modified by an inplace") and self._follows(SAVING_MORE):
+        if self._says("by an inplace") and self._follows(SAVING_MORE):
             return "we saved an input that was then overwritten"
         if self._says("modified by an inplace") and self._follows(r"logical_\w+_\("):
             return "PyTorch does not count a logical op in place as a change"
@@ -159,14 +153,11 @@ class Difference:
             return "PyTorch's remainder is NaN if the quotient overflows"
         if self._calls("median") and 0 in self.inputs[0].stride():
             return "PyTorch's median reads past a broadcast element"
-        if self._calls("prod") and self._says("nan|inf") and self._may_overflow():
+        multiplies = self._calls("prod") or (
+            self.steps[-1].kind == "gradient" and self._follows("prod")
+        )
+        if multiplies and self._says("nan|inf") and self._may_overflow():
             return "a product overflows in one order of its factors"
-        if (
-            self._follows("prod")
-            and self._says(r"(?s)PyTorch has.*(nan|inf)")
-            and self._may_overflow()
-        ):
-            return "PyTorch's product overflows"
         if self._says(r"j[,\])]") and self._says("nan"):
             return "complex arithmetic met a number that is not finite"
         return None

@@ -423,8 +423,10 @@ class Steps:
 
         def scatter():
             dim, index, shape = self.along(x, not is_sum)
+            source = self.like(x, self.pick(shape, x.shape))
             # PyTorch's gradients are wrong, or fail, for a source that is larger than the index.
-            source = self.like(x, shape if self.has_gradients else self.pick(shape, x.shape))
+            if self.has_gradients and [*self.shape_of(source)] != shape:
+                source = self.new(shape, x.dtype)
             if not is_sum:
                 return f"scatter{suffix}({dim}, {index}, {self.pick(source, source, 2)})"
             how = f"'{self.word('sum prod amax amin')}', include_self={self.one_in(2)}"
@@ -476,10 +478,13 @@ class Steps:
 
     def change_shape(self, x):
         a, b = self.two_dims(x)
+        # PyTorch gives the older views of a new leaf no gradient, and may take them for leaves.
+        memory = lambda name: self.variables[name].untyped_storage().data_ptr()
+        is_alone = [*map(memory, self.tensors())].count(memory(self.operands[0])) == 1
         return "{0}." + self.pick(
             f"transpose_({a}, {b})", "t_()", "squeeze_()", f"unsqueeze_({self.dim(x, 1)})",
             f"resize_({x.numel() // 2})" if x.is_contiguous() else "squeeze_(0)",
-            "requires_grad_()" if self.has_gradients else "detach_()",
+            ("requires_grad_()" if is_alone else "t_()") if self.has_gradients else "detach_()",
         )  # fmt: skip
 
     def gradient(self, x):

@@ -26,7 +26,7 @@ class Parted(Exception):
 
 def values_of(tensor):
     kind = complex if tensor.is_complex() else float if tensor.is_floating_point() else np.int64
-    return np.array(tensor.tolist(), kind)
+    return np.array(tensor.data.tolist(), kind)
 
 
 def is_large(tensor):
@@ -101,6 +101,8 @@ class Pair:
         result = self.theirs.variables.get(step.result)
         if result is not None and is_large(result):
             raise Parted("a tensor grew large")
+        if result is not None and result._is_zerotensor():
+            raise Parted("PyTorch gives a gradient of zeros that has no memory")
         if ours is not None and theirs is not None:
             self._compare_errors(step, ours, theirs, before)
             return "raise in both"
