@@ -17,6 +17,9 @@ inline constexpr Status kOutOfMemory = 2;
 inline constexpr Status kNotReady = 600;
 inline constexpr Status kCaptureUnjoined = 904;
 
+/// A flag of `EventCreate`.
+inline constexpr unsigned kWithoutTiming = 2;
+
 enum class Attribute : int {  // NOLINT(performance-enum-size): the driver's ABI.
   StaticSharedBytesPerBlock = 8,
   ClockKhz = 13,

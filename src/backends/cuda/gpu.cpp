@@ -245,7 +245,6 @@ class Gpu final : public runtime::Accelerator, public runtime::WindowSource {
 
   Handle create_event(const runtime::Event::Options& options) override {
     constexpr unsigned kSleeping = 1;
-    constexpr unsigned kWithoutTiming = 2;
     const unsigned flags =
         (options.blocking ? kSleeping : 0) | (options.timing ? 0 : kWithoutTiming);
     Handle event = nullptr;

@@ -4,6 +4,7 @@
 #include "rushlight/compiler/llvm/elementwise.h"
 #include "rushlight/compiler/passes/pipeline.h"
 #include "rushlight/ir/builder.h"
+#include "rushlight/ir/queries.h"
 #include "rushlight/ir/tile.h"
 
 namespace rushlight::cuda {
@@ -245,13 +246,10 @@ class InstructionWriter {
 
   /// What the atomic leaves in memory where it finds `old`.
   Value updated(AtomicKind kind, const Value& old) const {
-    const DType dtype = result_type();
+    if (const auto opcode = ir::combining_opcode(kind))
+      return any_arithmetic(writer_, *opcode, result_type(), old, operands_[2]);
     if (kind == AtomicKind::Exchange) return operands_[2];
-    if (kind == AtomicKind::CompareExchange)
-      return writer_.select(writer_.compare("icmp eq", old, operands_[3]), operands_[2], old);
-    using enum ir::Opcode;
-    constexpr ir::Opcode kOpcodes[] = {Add, Min, Max, And, Or, Xor};
-    return any_arithmetic(writer_, kOpcodes[static_cast<int>(kind)], dtype, old, operands_[2]);
+    return writer_.select(writer_.compare("icmp eq", old, operands_[3]), operands_[2], old);
   }
 
   /// Compares and swaps the word around the element until no other thread has got in between.

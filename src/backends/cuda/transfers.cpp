@@ -10,7 +10,6 @@ namespace rushlight::cuda {
 Transfers::Transfers(const Context& context)
     : context_(context),
       landing_(static_cast<std::byte*>(context.allocate_pinned(kSmallBytes + 2 * Area::kBytes))) {
-  constexpr unsigned kWithoutTiming = 2;
   for (size_t i = 0; i < areas_.size(); ++i) {
     areas_[i].memory = landing_.load() + kSmallBytes + i * Area::kBytes;
     check(context.enter().EventCreate(&areas_[i].read, kWithoutTiming), "opening the device");

@@ -35,7 +35,6 @@ void await_stream(const Driver& calls, Handle stream) {
     if (is_ready(calls.StreamQuery(stream), kDoing)) return;
   }
   // Other threads may keep the stream busy for good, so its present end is marked.
-  constexpr unsigned kWithoutTiming = 2;
   Handle mark = nullptr;
   check(calls.EventCreate(&mark, kWithoutTiming), kDoing);
   const std::unique_ptr<void, Status (*)(Handle)> owner(mark, calls.EventDestroy);

@@ -199,9 +199,14 @@ class Finder {
       case Opcode::Add:
       case Opcode::Mul:
       case Opcode::Min: return counts(0) && counts(1);
-      case Opcode::Div:
+      case Opcode::Div: return counts(0) && (counts(1) || !at(instruction.operands[1]).constant);
+      case Opcode::Convert: {
+        // An unsigned number counts even if it has wrapped, and would then turn negative.
+        const DType from = function_.type(instruction.operands[0]).element;
+        const bool keeps_sign = is_signed(from) || size_of(from) < size_of(type.element);
+        return counts(0) && (keeps_sign || at(instruction.result()).magnitude);
+      }
       case Opcode::Rem:
-      case Opcode::Convert:
       case Opcode::MultipleOf:
       case Opcode::Broadcast:
       case Opcode::Reshape: return counts(0);

@@ -19,8 +19,8 @@ struct Facts {
   /// If set, every element is at least 0 and needs no more bits than this.
   std::optional<int> magnitude;
   /// Whether it is made of program ids, ranges and other counts, and so is negative only if it
-  /// overflowed or was divided by a negative number. Like Triton, we take the remainders of counts
-  /// to rise with them.
+  /// overflowed or was divided by a negative variable. Like Triton, we take the remainders and
+  /// quotients of counts to rise with them.
   bool is_count = false;
 
   /// A power of two that divides every element.

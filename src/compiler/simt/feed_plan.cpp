@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "rushlight/compiler/simt/pairing.h"
+#include "rushlight/ir/queries.h"
 
 namespace rushlight::compiler::simt {
 namespace {
@@ -17,9 +18,7 @@ constexpr int64_t kFewTileRegisters = 128;
 constexpr int64_t kVeryFewTileRegisters = 88;
 constexpr int64_t kSmallestStoreBytes = 4096;
 
-bool is_loop(const Instruction* instruction) {
-  return instruction->opcode == Opcode::For || instruction->opcode == Opcode::While;
-}
+bool is_loop(const Instruction* instruction) { return ir::is_loop(instruction->opcode); }
 
 void walk_within(const Instruction& outer, FunctionRef<void(const Instruction&)> visit) {
   visit(outer);

@@ -14,11 +14,9 @@ namespace {
 
 constexpr int32_t kMostStages = 8;
 
-bool is_power_of_2(int64_t n) { return n > 0 && (n & (n - 1)) == 0; }
-
 void check_sizes(const ir::Function& function) {
   for (const ir::Type& type : function.types) {
-    if (!is_power_of_2(type.count())) {
+    if (!std::has_single_bit<uint64_t>(type.count())) {
       fail<ValueError>("kernel '{}' has a tile {}, but on a GPU each size must be a power of two",
                        function.name, type);
     }

@@ -218,7 +218,6 @@ Value Lowering::element(const ir::Instruction& instruction, List<Value> operands
   const DType result = dtype(instruction.result());
   switch (instruction.opcode) {
     case Opcode::Constant: return emit.constant(result, instruction.attributes[0]);
-    case Opcode::Arange: return emit.constant(result, 0);
     case Opcode::Bitcast: return emit.bitcast(operands[0], result);
     case Opcode::MultipleOf: return operands[0];
     case Opcode::Offset: {

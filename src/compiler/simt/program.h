@@ -114,6 +114,7 @@ struct Instruction {
   std::vector<Region> regions;
 
   Value result() const { return results[0]; }
+  bool is_loop() const { return op == Op::For || op == Op::While; }
 };
 
 /// The attributes of a GroupMma, by name.

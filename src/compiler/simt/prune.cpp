@@ -60,8 +60,7 @@ class Pruner {
       for (const Value result : instruction.results) sources_[result.id] = instruction.operands;
       return;
     }
-    const bool is_loop = instruction.op == Op::For || instruction.op == Op::While;
-    waiting_.append(instruction.operands.list().drop_back(is_loop ? count : 0));
+    waiting_.append(instruction.operands.list().drop_back(instruction.is_loop() ? count : 0));
     if (instruction.regions.empty()) return;
     if (instruction.op == Op::While) waiting_.append(instruction.regions[0].yields);
     // A result stands for all the names of its carried value.
@@ -70,7 +69,7 @@ class Pruner {
       for (const Values* list : carrying_lists(instruction))
         sources_[result.id].push_back(list->list().last(count)[i]);
       for (const Region& region : instruction.regions) {
-        if (is_loop) sources_[region.arguments.list().last(count)[i].id] = {result};
+        if (instruction.is_loop()) sources_[region.arguments.list().last(count)[i].id] = {result};
       }
     }
   }

@@ -13,9 +13,6 @@ Touch touch_of(const Instruction& instruction) {
 }
 
 bool is_shared(const Touch& touch) { return touch.kind <= Kind::WriteShared; }
-bool is_loop(const Instruction& instruction) {
-  return instruction.op == Op::For || instruction.op == Op::While;
-}
 
 struct Span {
   int64_t begin = 0;
@@ -49,7 +46,7 @@ class Synchronizer {
         life = {life.begin > 0 ? life.begin : start, start + 1};
       }
       for (const Region& inner : instruction.regions) find_lives(inner);
-      if (!is_loop(instruction)) continue;
+      if (!instruction.is_loop()) continue;
       // What a loop takes from outside, its next round needs too.
       for (Span& life : lives_) {
         if (life.begin < start && life.end > start) life.end = clock_ + 1;
@@ -120,7 +117,7 @@ class Synchronizer {
         add_barriers(instruction.regions[0], pending);
         add_barriers(instruction.regions[1], otherwise);
         merge(pending, otherwise);
-      } else if (is_loop(instruction)) {
+      } else if (instruction.is_loop()) {
         add_loop_barriers(instruction, pending);
       }
     }

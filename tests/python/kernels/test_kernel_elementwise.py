@@ -242,3 +242,18 @@ def test_dropout():
     uniform = np.maximum(word, ~word).astype(np.float32) * np.float32(2**-31 * (1 - 2**-24))
     exact(draws, uniform)
     close(out, np.where(uniform > 0.25, host(x) / 0.75, 0))
+
+
+@triton.jit
+def wrapped_places(x, out, shift):
+    i = tl.arange(0, 512)
+    wrapped = (i.to(tl.uint32) - 16 * shift.to(tl.uint32)).to(tl.int32)
+    tl.store(out + i, tl.load(x + 16 + wrapped % 16))
+    negated = (tl.program_id(0) + 2) // -1 * 16 + i
+    tl.store(out + 512 + i, tl.load(x + 16 + negated % 16))
+
+
+def test_remainders_of_negative_runs():
+    x, out = normal(32), blank(2, 512)
+    wrapped_places[(1,)](x, out, 2)
+    exact(out, np.tile(host(x)[16 + np.fmod(np.arange(512) - 32, 16)], (2, 1)))
