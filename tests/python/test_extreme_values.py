@@ -84,3 +84,13 @@ def test_autocast_widens_what_becomes_complex(torch):
     with torch.autocast("cpu"):
         yield torch.fft.fft(x), torch.fft.rfftn(x), torch.fft.irfft(x)
         yield torch.polar(x, x), torch.view_as_complex(x)
+
+
+@like_pytorch
+def test_a_factor_without_dimensions_is_not_rounded_to_float16(torch):
+    x = torch.tensor([-0.25, 2.0**-10], dtype=torch.float16, requires_grad=True)
+    for scale in (torch.tensor(2.0**17), torch.tensor(2**17)):
+        scaled = x * scale
+        yield scaled, scaled / scale, x.detach().clone().mul_(scale), x[0] * scale
+        yield torch.autograd.grad(scaled, x, x.detach())
+    yield torch.full((2,), 3.0).bfloat16() * torch.tensor(1.003)

@@ -67,7 +67,8 @@ const Pointwise kTrueDivide{Unlisted(),
                             "div(Operand self, Operand other) -> Tensor",
                             {.forward = [](Tile a, Tile b) { return a / b; },
                              .promote = Promote::ToFloat,
-                             .accepts = kAnyOrComplex}};
+                             .accepts = kAnyOrComplex,
+                             .unrounded = 2}};
 
 const Pointwise kTruncDivide{Unlisted(),
                              "trunc_divide(Operand self, Operand other) -> Tensor",
@@ -107,8 +108,9 @@ const PointwiseChoice rsub{"rsub(Tensor self, Operand other, Scalar alpha=1) -> 
                            },
                            kFunction};
 
-const Pointwise mul{"mul(Operand self, Operand other) -> Tensor",
-                    {.forward = [](Tile a, Tile b) { return a * b; }, .accepts = kAnyOrComplex}};
+const Pointwise mul{
+    "mul(Operand self, Operand other) -> Tensor",
+    {.forward = [](Tile a, Tile b) { return a * b; }, .accepts = kAnyOrComplex, .unrounded = 2}};
 
 const Pointwise floor_divide{
     "floor_divide(Operand self, Operand other) -> Tensor",
@@ -155,7 +157,8 @@ const Pointwise where{
     {.forward = [](Tile condition, Tile a, Tile b) { return ir::where(condition, a, b); },
      .accepts = kAnyOrComplex,
      .masks = 1,
-     .forms = kUsual}};
+     .forms = kUsual,
+     .takes_byte_masks = true}};
 
 const Alias kAliases[] = {{"subtract", "sub"},
                           {"multiply", "mul"},

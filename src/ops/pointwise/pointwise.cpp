@@ -59,7 +59,7 @@ struct Pointwise::Plan {
         operands.note(MapOperands::kAbsent);
       } else if (argument.is_scalar()) {
         add_number(op, i, argument.scalar());
-      } else if (argument.tensor().device() == device) {
+      } else if (argument.tensor().device() == device && !is_unrounded(op, i, argument.tensor())) {
         add_tensor(argument.tensor());
       } else if (is_host_number(argument.tensor())) {
         add_number(op, i, argument.tensor().item());
@@ -77,9 +77,9 @@ struct Pointwise::Plan {
       if (!op.is_mask(i)) {
         if (promotes(op.schema().parameters[i])) promoting.push_back(argument);
       } else if (argument.is_tensor() && argument.tensor().dtype() != DType::Bool) {
-        if (argument.tensor().dtype() == DType::UInt8 &&
-            op.schema().parameters[i].name == "condition") {
-          warn("a condition of type uint8 is deprecated; pass a bool tensor");
+        if (argument.tensor().dtype() == DType::UInt8 && op.definition_.takes_byte_masks) {
+          if (op.parent_ == nullptr)
+            warn("a condition of type uint8 is deprecated; pass a bool tensor");
           continue;
         }
         fail("{}: '{}' must be a bool tensor, but got {}", op.name(),
@@ -98,6 +98,11 @@ struct Pointwise::Plan {
       fail<NotImplementedError>("{} is not implemented for {}", op.name(), common);
     }
     result = result_of(promote, common);
+  }
+
+  bool is_unrounded(const Pointwise& op, size_t parameter, const Tensor& tensor) const {
+    return tensor.dtype() != common && (op.definition_.unrounded >> parameter & 1) != 0 &&
+           is_narrow_float(common) && is_host_number(tensor);
   }
 
   void add_number(const Pointwise& op, size_t parameter, Scalar number) {
@@ -195,7 +200,10 @@ Pointwise::Pointwise(Unlisted unlisted, std::string_view schema, Definition defi
 
 Pointwise::Pointwise(std::string_view schema, const Pointwise& parent, size_t parameter)
     : OperandOperator(Unlisted(), schema, Differentiation::Derivative),
-      definition_{.accepts = kAnyOrComplex, .masks = parent.definition_.masks << 1},
+      definition_{.accepts = kAnyOrComplex,
+                  .masks = parent.definition_.masks << 1,
+                  .takes_byte_masks = parent.definition_.takes_byte_masks,
+                  .unrounded = parent.definition_.unrounded << 1},
       parent_(&parent),
       parent_parameter_(parameter) {}
 

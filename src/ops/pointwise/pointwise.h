@@ -87,6 +87,11 @@ class Pointwise final : public OperandOperator, private Mapping {
     /// Whether the result is contiguous, rather than laid out like the operands.
     bool row_major = false;
     Forms forms = kAllForms;
+    /// Whether a mask may also be uint8, with a warning.
+    bool takes_byte_masks = false;
+    /// Bit i says that parameter i, if it is a CPU tensor without dimensions, keeps its precision
+    /// beside narrow floats, as a number does.
+    uint32_t unrounded = 0;
   };
 
   Pointwise(std::string_view schema, Definition definition);
