@@ -10,7 +10,6 @@
 namespace rushlight {
 namespace {
 
-bool is_float8(DType dtype) { return is_float(dtype) && size_of(dtype) == 1; }
 bool is_wide_unsigned(DType dtype) {
   return is_integer(dtype) && !is_signed(dtype) && size_of(dtype) > 1;
 }

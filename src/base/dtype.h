@@ -117,6 +117,7 @@ constexpr DType complex_type(DType dtype) {
 /// False for bool.
 constexpr bool is_integer(DType dtype) { return category(dtype) == Category::Integer; }
 /// A storage type, whose arithmetic is done in float32.
+constexpr bool is_float8(DType dtype) { return is_float(dtype) && size_of(dtype) == 1; }
 constexpr bool is_narrow_float(DType dtype) { return is_float(dtype) && size_of(dtype) < 4; }
 constexpr bool is_packed(DType dtype) { return info(dtype).specials == Specials::Packed; }
 /// The type in which arithmetic on `dtype` is done.

@@ -25,6 +25,9 @@ Instruction block_access(Opcode opcode, const Array& array, const Tile& value,
 
 }  // namespace
 
+Tile Array::size(int64_t dim) const { return sizes[existing_dim(*this, dim)]; }
+Tile Array::stride(int64_t dim) const { return strides[existing_dim(*this, dim)]; }
+
 Array Array::select(int64_t dim, const Operand& index) const {
   dim = existing_dim(*this, dim);
   Array result = *this;

@@ -14,8 +14,8 @@ struct Array {
   DType dtype() const { return base.dtype(); }
   int64_t rank() const { return static_cast<int64_t>(sizes.size()); }
   /// A dimension may count from the end.
-  Tile size(int64_t dim) const { return sizes[wrap_dim(dim, rank())]; }
-  Tile stride(int64_t dim) const { return strides[wrap_dim(dim, rank())]; }
+  Tile size(int64_t dim) const;
+  Tile stride(int64_t dim) const;
 
   /// The array without dimension `dim`, at a scalar `index` that must be in bounds.
   Array select(int64_t dim, const Operand& index) const;

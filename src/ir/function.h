@@ -46,10 +46,6 @@ struct Location {
   const char* file = "";  ///< Must live as long as the process.
   int32_t line = 0;
   int32_t column = 0;
-
-  static constexpr Location here(const char* file = __builtin_FILE(), int line = __builtin_LINE()) {
-    return {file, line};
-  }
 };
 
 struct Instruction;

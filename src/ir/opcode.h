@@ -69,8 +69,7 @@ enum class Opcode : uint8_t {
   Dot,
   /// Combines N tiles of one shape along axis attribute 0, which the results lack. The region takes
   /// 2N scalars (left values, then right values), yields N, and holds only elementwise code. It
-  /// must
-  /// be associative and commutative.
+  /// must be associative and commutative.
   Reduce,
   /// An inclusive Reduce of every prefix, or of every suffix if attribute 1 is set. The region need
   /// not be commutative: its left values are the ones met first.
@@ -80,7 +79,8 @@ enum class Opcode : uint8_t {
   Load,   ///< (pointers, mask, value where masked off)
   Store,  ///< (pointers, mask, values). Of elements with the same address, any one may win.
   /// (pointers, mask, values[, expected values]) gives the old values, and 0 where masked off.
-  /// Attribute 0 is an AtomicKind. Ordering is acquire-release across the device.
+  /// Attribute 0 is an AtomicKind. Ordering is acquire-release across the device, or relaxed if
+  /// there is a second attribute.
   Atomic,
   /// (scalar base, scalar value for elements out of bounds, then i64 scalars: R sizes, R strides,
   /// R offsets) for a result of rank R >= 1. Element i is at base + sum((offset + i) * stride), and

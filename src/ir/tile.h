@@ -204,6 +204,10 @@ Tile dot(const Tile& a, const Tile& b, const Tile& accumulator,
 using Combine = FunctionRef<Tiles(List<Tile> left, List<Tile> right)>;
 Tiles reduce(List<Tile> tiles, int64_t axis, Combine combine);
 Tiles scan(List<Tile> tiles, int64_t axis, Combine combine, bool reverse = false);
+inline Tile cumsum(const Tile& x, int64_t axis = 0, bool reverse = false) {
+  const auto add = [](List<Tile> left, List<Tile> right) { return Tiles{left[0] + right[0]}; };
+  return scan({x}, axis, add, reverse)[0];
+}
 /// Reduces with one elementwise instruction.
 Tile reduce(const Tile& x, int64_t axis, Opcode opcode);
 inline Tile sum(const Tile& x, int64_t axis = -1) { return reduce(x, axis, Opcode::Add); }

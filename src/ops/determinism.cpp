@@ -7,7 +7,6 @@ namespace {
 
 /// The widest access of a GPU thread. Which elements a thread sums depends on whether it can use
 /// it.
-constexpr int64_t kVectorBytes = 16;
 
 bool rows_start_on_vectors(const Strided& array) {
   auto bits = reinterpret_cast<intptr_t>(array.data);

@@ -8,8 +8,7 @@
 // - Products are one chain of multiply-adds along the depth, which any blocks can follow. See
 //   matmul/ordered_gemm.h.
 // - A sum along a row is a tree whose shape the compiler picks. So the tiling is chosen by the
-// row's
-//   length alone, and the operands go through `uniform_rows`, which leaves one kernel for any
+//   row's length alone, and the operands go through `uniform_rows`, which leaves one kernel for any
 //   batch.
 // - Writes at indices reach each element in row-major order, without float atomics.
 

@@ -12,7 +12,6 @@ namespace rushlight::ops {
 namespace {
 
 /// The widest access of a GPU thread.
-constexpr int64_t kVectorBytes = 16;
 
 /// What a kernel is told about an array.
 struct ArrayClass {

@@ -74,6 +74,9 @@ const runtime::Chip& chip(Device device);
 /// How many programs `device` can run at once.
 int64_t parallelism(Device device);
 
+/// What a GPU's thread moves at once. Kernels are specialised on this alignment.
+inline constexpr int64_t kVectorBytes = 16;
+
 /// The options of the kernel being built. They start with `streaming` set.
 ir::Options& kernel_options();
 /// Renames the kernel being built, for a skeleton that serves many ops.

@@ -39,9 +39,9 @@ Object wrap_node(Ref<Node> node) {
 }
 
 Object next_functions(const Node& node) {
-  const Object list = Object::own(PyList_New(0));
+  const Object list = new_list();
   for (const autograd::Edge& edge : node.edges) {
-    checked(PyList_Append(list.get(), tuple_of(wrap_node(edge.node), edge.index).get()));
+    append(list, tuple_of(wrap_node(edge.node), edge.index));
   }
   return Object::own(PyList_AsTuple(list.get()));
 }
@@ -253,7 +253,7 @@ void add_tensor_members() {
 struct PassState {
   int64_t number;
   bool accumulates_all;
-  Object callbacks = Object::own(PyList_New(0));
+  Object callbacks = new_list();
 };
 
 thread_local PassState* current_pass = nullptr;
@@ -268,10 +268,7 @@ Object run_backward(const Tensors& roots, const Tensors& seeds, bool retain_grap
   require_defined(roots);
   require_defined(inputs);
   // Backward passes nest when a hook or a Function starts one.
-  if (Py_EnterRecursiveCall(" in a backward pass") != 0) throw_python_error();
-  struct Leave {
-    ~Leave() { Py_LeaveRecursiveCall(); }
-  } const leave;
+  const Nesting nesting(" in a backward pass");
   static int64_t passes = 0;
   PassState pass{++passes, accumulate && inputs.empty()};
   const ScopedValue innermost(current_pass, &pass);

@@ -23,11 +23,6 @@ DeviceMemory& memory_of(Device device) {
   return DeviceMemory::of(runtime::accelerator(resolve(device)).device());
 }
 
-Object new_list() { return Object::own(PyList_New(0)); }
-void append(const Object& list, const Object& item) {
-  checked(PyList_Append(list.get(), item.get()));
-}
-
 Object counts_of(const runtime::Counter& counter) {
   return tuple_of(counter.current, counter.peak, counter.added, counter.removed());
 }

@@ -57,11 +57,11 @@ uint32_t as_tag(int64_t tag) {
 
 std::vector<std::string> introduce_through(PyObject* callable,
                                            const std::vector<std::string>& addresses) {
-  const Object given = Object::own(PyList_New(0));
+  const Object given = new_list();
   for (const std::string& address : addresses) {
     const Object bytes =
         Object::own(PyBytes_FromStringAndSize(address.data(), std::ssize(address)));
-    checked(PyList_Append(given.get(), bytes.get()));
+    append(given, bytes);
   }
   std::vector<std::string> answers;
   for (PyObject* answer : Items(Object::borrow(callable)(given).get())) {

@@ -27,15 +27,7 @@ enum Tag : uint8_t {
 uint64_t word(Tag tag, uint64_t detail = 0) { return detail << 8 | tag; }
 
 /// Lets Python refuse a tuple that is nested without end.
-class Nesting {
- public:
-  Nesting() {
-    if (Py_EnterRecursiveCall(" in a kernel's arguments") != 0) throw_python_error();
-  }
-  ~Nesting() { Py_LeaveRecursiveCall(); }
-  Nesting(const Nesting&) = delete;
-  Nesting& operator=(const Nesting&) = delete;
-};
+constexpr const char* kInArguments = " in a kernel's arguments";
 
 PyObject* type_of(PyObject* value) { return reinterpret_cast<PyObject*>(Py_TYPE(value)); }
 
@@ -68,7 +60,7 @@ void VariantKey::add_constant(PyObject* value) {
     return words.append({word(kFloat), std::bit_cast<uint64_t>(PyFloat_AS_DOUBLE(value))});
   }
   if (is_tuple_or_list(value)) {
-    const Nesting nesting;
+    const Nesting nesting(kInArguments);
     const Items items(value);
     words.push_back(word(kSequence, items.size()));
     objects.push_back(Object::borrow(type_of(value)));
@@ -77,7 +69,7 @@ void VariantKey::add_constant(PyObject* value) {
   }
   // A constexpr equals whatever its value does, so that 1 and 1.0 would pass for each other.
   if (type_name(value) == "constexpr") {
-    const Nesting nesting;
+    const Nesting nesting(kInArguments);
     return add_constant(Object::borrow(value).attribute("value").get());
   }
   const Py_hash_t hash = PyObject_Hash(value);
@@ -181,13 +173,13 @@ void KernelCall::add_number(DType type, uint64_t bits, bool multiple, bool one) 
 
 void KernelCall::add_items(const KernelParameter& parameter, const char* kind, PyObject* label,
                            PyObject* items) {
-  const Nesting nesting;
+  const Nesting nesting(kInArguments);
   const Items each(items);
   key.words.push_back(word(kItems, each.size()));
   key.add_constant(label);
   Object inner;
   if (descriptions_ != nullptr) {
-    inner = Object::own(PyList_New(0));
+    inner = new_list();
     describe(descriptions_, kind, Object::borrow(label), inner);
   }
   const ScopedValue scope(descriptions_, inner.get());
@@ -200,7 +192,7 @@ void KernelCall::add_other(const KernelParameter& parameter, PyObject* value) {
     return add_tensor(parameter, borrowed.tensor);
   }
   if (type_name(value) == "numpy.ndarray") return add_tensor(parameter, from_numpy(value));
-  const Nesting nesting;
+  const Nesting nesting(kInArguments);
   const Items answer(Object::borrow(adapt_)(Object::borrow(value), parameter.name).get());
   if (answer.size() != 2) fail<TypeError>("an adapter must return a pair");
   if (answer[0] == Py_None) return add(parameter, answer[1]);

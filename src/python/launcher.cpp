@@ -242,7 +242,7 @@ Object Launcher::run(PyObject* kernel, PyObject* grid, const Given& given,
 
 Object Launcher::compile_and_launch(PyObject* kernel, const Binding& binding, PyObject* keywords,
                                     const ir::Grid& grid) {
-  const Object descriptions = Object::own(PyList_New(0));
+  const Object descriptions = new_list();
   KernelCall call(name_.get(), adapt_.get(), descriptions.get());
   const Device device = specialise(binding, kernel, call);
   if (device.is_meta()) fail<ValueError>("{}: tensors on the meta device have no data", name());

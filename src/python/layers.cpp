@@ -10,16 +10,15 @@ namespace {
 
 /// A list of (name, parent, start, end, device wait, input shapes).
 Object finish_profile() {
-  Object events = Object::own(PyList_New(0));
+  Object events = new_list();
   for (const ProfiledEvent& event : stop_profiling()) {
-    const Object shapes = Object::own(PyList_New(0));
+    const Object shapes = new_list();
     for (const Shape& shape : event.input_shapes) {
-      checked(
-          PyList_Append(shapes.get(), Object::own(PySequence_List(to_python(shape).get())).get()));
+      append(shapes, Object::own(PySequence_List(to_python(shape).get())));
     }
     const Object entry =
         tuple_of(event.name, event.parent, event.start, event.end, event.device_wait, shapes);
-    checked(PyList_Append(events.get(), entry.get()));
+    append(events, entry);
   }
   return events;
 }

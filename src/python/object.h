@@ -71,6 +71,10 @@ Status checked(Status status) {
 }
 
 inline Object none() { return Object::borrow(Py_None); }
+inline Object new_list() { return Object::own(PyList_New(0)); }
+inline void append(const Object& list, const Object& item) {
+  checked(PyList_Append(list.get(), item.get()));
+}
 inline Object import(const char* name) { return Object::own(PyImport_ImportModule(name)); }
 inline std::string_view type_name(PyObject* object) { return Py_TYPE(object)->tp_name; }
 
@@ -91,6 +95,17 @@ class Items {
 inline bool is_tuple_or_list(PyObject* object) {
   return PyTuple_Check(object) || PyList_Check(object);
 }
+
+/// Counts against the interpreter's limit on recursion. `where` ends the error's message.
+class Nesting {
+ public:
+  explicit Nesting(const char* where) {
+    if (Py_EnterRecursiveCall(where) != 0) throw_python_error();
+  }
+  ~Nesting() { Py_LeaveRecursiveCall(); }
+  Nesting(const Nesting&) = delete;
+  Nesting& operator=(const Nesting&) = delete;
+};
 
 /// Holds the interpreter's lock, for code that C++ may reach from any thread.
 class Gil {

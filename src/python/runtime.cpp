@@ -4,8 +4,8 @@
 #include "rushlight/ops/determinism.h"
 #include "rushlight/ops/matmul/simt_gemm.h"
 #include "rushlight/python/bind.h"
+#include "rushlight/runtime/accelerator.h"
 #include "rushlight/runtime/backend.h"
-#include "rushlight/runtime/discrete_memory.h"
 #include "rushlight/tensor/transfers.h"
 
 namespace rushlight::python {
@@ -57,11 +57,12 @@ void install(PyObject* module) {
           function("chip", "", [](Device device) { return chip_of(device); }),
           function("memory_bus", "",
                    [](Device device) {
-                     const runtime::MemoryBus bus = runtime::discrete_memory(device).bus();
+                     const runtime::MemoryBus bus = runtime::accelerator(resolve(device)).bus();
                      return tuple_of(bus.clock_khz, bus.width_bits);
                    }),
-          function("free_memory", "",
-                   [](Device device) { return runtime::discrete_memory(device).free_bytes(); }),
+          function(
+              "free_memory", "",
+              [](Device device) { return runtime::accelerator(resolve(device)).free_bytes(); }),
           function("empty_cache", "", [](Device device) { runtime::empty_cache(resolve(device)); }),
           function("memory_statistics", "",
                    [](Device device) { return memory_statistics(device); }),

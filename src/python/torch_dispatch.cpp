@@ -54,7 +54,7 @@ void set_item(const Object& dict, std::string_view key, const Object& value) {
 /// (args, kwargs), without the defaults that need not be given.
 std::pair<Object, Object> python_arguments(const Call& call) {
   const std::vector<Parameter>& parameters = call.op.schema().parameters;
-  const Object positional = Object::own(PyList_New(0));
+  const Object positional = new_list();
   const Object keywords = Object::own(PyDict_New());
   Py_ssize_t needed = 0;
   for (size_t i = 0; i < parameters.size(); ++i) {
@@ -66,7 +66,7 @@ std::pair<Object, Object> python_arguments(const Call& call) {
       if (options.memory_format)
         set_item(keywords, "memory_format", to_python(*options.memory_format));
     } else if (!parameters[i].keyword_only) {
-      checked(PyList_Append(positional.get(), unboxed(box).get()));
+      append(positional, unboxed(box));
       if (!is_default(parameters[i], box)) needed = PyList_GET_SIZE(positional.get());
     } else if (!is_default(parameters[i], box)) {
       set_item(keywords, parameters[i].name, unboxed(box));

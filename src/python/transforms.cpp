@@ -53,11 +53,11 @@ void install(PyObject* module) {
           function("open_batches", "",
                    [] {
                      constexpr std::string_view kWords[] = {"error", "different", "same"};
-                     Object list = Object::own(PyList_New(0));
+                     Object list = new_list();
                      for (const OpenBatch& batch : open_batches()) {
                        const Object entry = tuple_of(batch.level, batch.size,
                                                      kWords[static_cast<int>(batch.randomness)]);
-                       checked(PyList_Append(list.get(), entry.get()));
+                       append(list, entry);
                      }
                      return list;
                    }),

@@ -8,7 +8,6 @@
 
 #include "rushlight/base/error.h"
 #include "rushlight/runtime/backend.h"
-#include "rushlight/runtime/discrete_memory.h"
 #include "rushlight/runtime/stream.h"
 
 namespace rushlight::runtime {
@@ -37,7 +36,12 @@ struct DeviceFacts {
   std::map<std::string, int64_t> numbers;
 };
 
-class Accelerator : public Backend, public DiscreteMemory {
+struct MemoryBus {
+  int64_t clock_khz = 0;
+  int64_t width_bits = 0;
+};
+
+class Accelerator : public Backend {
  public:
   /// Memory is mapped in multiples of this.
   static constexpr size_t kMappingBytes = 2 << 20;
@@ -46,6 +50,13 @@ class Accelerator : public Backend, public DiscreteMemory {
 
   Device device() const { return device_; }
   virtual DeviceFacts facts() const = 0;
+  virtual MemoryBus bus() const = 0;
+
+  /// How many bytes `reserve` could still get, given what all processes hold.
+  virtual int64_t free_bytes() = 0;
+  /// Host memory that is never paged out, so that transfers need no staging; null if there is none.
+  virtual void* reserve_pinned(size_t bytes) = 0;
+  virtual void release_pinned(void* memory) noexcept = 0;
 
   /// Goes to this thread's current stream. A capture keeps an upload's bytes as they are now.
   void copy(void* to, const void* from, size_t bytes, Transfer transfer) final;

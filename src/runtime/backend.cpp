@@ -36,8 +36,7 @@ std::atomic<Backend*>& slot(Device device) {
 
 }  // namespace
 
-Driver::Driver(DeviceType type, int (*count)(), std::unique_ptr<Backend> (*open)(int index))
-    : count(count), open(open) {
+Driver::Driver(DeviceType type, int (*count)(), std::unique_ptr<Backend> (*open)(int index)) {
   add_driver(type, count, open);
 }
 

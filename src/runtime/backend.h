@@ -74,13 +74,9 @@ class Backend {
 
 /// How the devices of one type are found. A backend defines one at namespace scope.
 struct Driver {
-  /// Registers this driver.
+  /// Registers this driver. `count` does not raise, and leaves the device usable in a child process
+  /// after `fork`. `open` raises with the reason if there is no such device.
   Driver(DeviceType type, int (*count)(), std::unique_ptr<Backend> (*open)(int index));
-
-  /// Does not raise, and leaves the device usable in a child process after `fork`.
-  int (*count)();
-  /// Raises with the reason if there is no such device.
-  std::unique_ptr<Backend> (*open)(int index);
 };
 
 int device_count(DeviceType type);

@@ -5,6 +5,7 @@
 
 #include "rushlight/ops/creation/copy.h"
 #include "rushlight/ops/determinism.h"
+#include "rushlight/ops/normalization/softmax_shift.h"
 #include "rushlight/ops/view/view.h"
 #include "rushlight/serving/query_block.h"
 
@@ -44,8 +45,8 @@ void attend_queries(const QueryBlock& block) {
     scores = ir::where(block.seen(keys), scores, -ir::kInfinity);
     // A NaN need not reach the peak, since it reaches the total.
     const Tile new_peak = ir::max_num(peak, ir::reduce(scores, 1, ir::Opcode::MaxNum));
-    const Tile weights = power(scores - finite(new_peak).unsqueeze(1));
-    const Tile fade = power(peak - finite(new_peak));
+    const Tile weights = power(scores - ops::softmax_shift(new_peak).unsqueeze(1));
+    const Tile fade = power(peak - ops::softmax_shift(new_peak));
     sums = ir::dot(weights.to(values.dtype()), values, sums * fade.unsqueeze(1));
     total = total * fade + ir::sum(weights, 1);
     peak = new_peak;
@@ -80,8 +81,8 @@ void merge_row(const Array& outputs, const Array& totals, const Array& out,
   for (const Tile part : ir::steps(totals.size(1), kMostParts)) {
     const Tile levels = totals[row].load({part}, {kMostParts}, -ir::kInfinity);
     const Tile new_peak = ir::max_num(peak, ir::reduce(levels, 0, ir::Opcode::MaxNum));
-    const Tile weights = ir::exp(levels - finite(new_peak));
-    const Tile fade = ir::exp(peak - finite(new_peak));
+    const Tile weights = ir::exp(levels - ops::softmax_shift(new_peak));
+    const Tile fade = ir::exp(peak - ops::softmax_shift(new_peak));
     const Tile parts = outputs[row].load({part, across}, {kMostParts, kMergedDepth}).to(real);
     sums = sums * fade + ir::sum(parts * weights.unsqueeze(1), 0);
     total = total * fade + ir::sum(weights);

@@ -12,11 +12,9 @@ constexpr int64_t kTooDeepForInt32 = 1 << 17;
 /// An e4m3 whose bits are moved into an f16 is this many times too small.
 constexpr double kE4M3Unit = 256;
 
-bool is_fp8(DType dtype) { return is_float(dtype) && size_of(dtype) == 1; }
-
 /// Goes through f16, which takes a few operations on bits where going to f32 takes a dozen.
 Tile as_factor(const Tile& block, DType factor) {
-  if (block.dtype() == factor || !is_fp8(block.dtype())) return block.to(factor);
+  if (block.dtype() == factor || !is_float8(block.dtype())) return block.to(factor);
   const Tile bits = block.bitcast(DType::Int8).to(DType::Int16);
   if (block.dtype() == DType::Float8E5M2) return (bits << 8).bitcast(DType::Float16).to(factor);
   // The top bit of the exponent holds a copy of the sign. It is cleared, or for NaN set, by the
@@ -44,10 +42,10 @@ Tile multiply_row(const Array& row, const Array& right, const Tile& column, Bloc
 DType choose_factor(const ops::Gemm& problem, const runtime::Chip& chip) {
   const DType input = problem.a.dtype;
   const DType weight = problem.b.dtype;
-  if (input == weight && !is_fp8(input)) return input;
+  if (input == weight && !is_float8(input)) return input;
   if (input == ir::f64 || weight == ir::f64) return ir::f64;
   if (!chip.simt || size_of(weight) > 1) return ir::f32;
-  if (!is_fp8(input)) return input;
+  if (!is_float8(input)) return input;
   // The tensor cores for fp8 read only along k.
   const bool native = chip.architecture == "sm_90" && input == weight &&
                       problem.a.strides[2] == 1 && problem.b.strides[1] == 1;
@@ -72,7 +70,7 @@ BlockTiling choose_on_gpu(const ops::Gemm& problem, DType factor, bool stepped) 
                     : List<BlockTiling>(kOnThreads, std::size(kOnThreads))) {
     // The first would need too many registers, and the second is too small for fp8's instruction.
     if (tiling.n > 128 && (stepped || converts)) continue;
-    if (tiling.n < 64 && is_fp8(factor)) break;
+    if (tiling.n < 64 && is_float8(factor)) break;
     best = tiling;
     const int64_t blocks =
         problem.batch() * ceil_div(problem.m(), tiling.m) * ceil_div(problem.n(), tiling.n);
@@ -118,8 +116,8 @@ BlockTiling choose_block_tiling(const ops::Gemm& typical, bool scaled_steps) {
   const runtime::Chip& chip = ops::chip(typical.device());
   const DType factor = choose_factor(typical, chip);
   // The tensor cores for fp8 keep fewer bits of a sum than an f32 has.
-  const bool stepped =
-      scaled_steps || is_fp8(factor) || (factor == DType::Int8 && typical.k() >= kTooDeepForInt32);
+  const bool stepped = scaled_steps || is_float8(factor) ||
+                       (factor == DType::Int8 && typical.k() >= kTooDeepForInt32);
   BlockTiling tiling = (chip.simt ? choose_on_gpu : choose_on_cpu)(typical, factor, stepped);
   tiling.simt = chip.simt;
   tiling.stepped = stepped;
@@ -136,7 +134,8 @@ Tile multiply_block(const Array& left, Array right, const Tile& row, const Tile&
     return tiling.flipped && block.shape().size() == 2 ? block.transposed() : block;
   };
   const auto add_step = [&](const Tile& k, const Tile& start) {
-    const auto precision = is_fp8(tiling.factor) ? ir::DotPrecision::Tf32 : ir::DotPrecision::Exact;
+    const auto precision =
+        is_float8(tiling.factor) ? ir::DotPrecision::Tf32 : ir::DotPrecision::Exact;
     // Both are loaded before either is used, so that a GPU waits for them together.
     const Tile a = tiling.flipped ? right.transposed().load({column, k}, {tiling.n, tiling.k})
                                   : left.load({row, k}, {tiling.m, tiling.k});

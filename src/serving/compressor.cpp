@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "rushlight/ops/creation/copy.h"
+#include "rushlight/ops/normalization/softmax_shift.h"
 #include "rushlight/serving/arguments.h"
 
 namespace rushlight::serving {
@@ -119,7 +120,7 @@ Tile pool(const Sequence& sequence, const Tile& key, const Tile& depth, Form for
       gate = read(sequence.saved(slot)[1]);
     });
     const Tile new_peak = ir::max_num(peak, gate);
-    const Tile shift = ir::where(new_peak == -ir::kInfinity, 0, new_peak);
+    const Tile shift = ops::softmax_shift(new_peak);
     const Tile fade = ir::exp(peak - shift);
     const Tile weight = ir::exp(gate - shift);
     sums = sums * fade + weight * value;

@@ -79,8 +79,7 @@ void sum_chunk(const Array& x, const Array& out, const Array& starts, const Tile
   const TokenRange tokens = own_chunk(starts, x, chunk).tokens;
   const Tile first = ir::program_id(1) * kSummedColumns;
   const Tile terms = tokens.of(x).load({0, first}, {chunk, kSummedColumns}).to(floor.dtype());
-  const auto add = [](List<Tile> a, List<Tile> b) { return Tiles{a[0] + b[0]}; };
-  tokens.of(out).store({0, first}, ir::scan({ir::maximum(terms, floor)}, 0, add, reverse)[0]);
+  tokens.of(out).store({0, first}, ir::cumsum(ir::maximum(terms, floor), 0, reverse));
 }
 
 void gram_chunk(const Array& key, const Array& beta, const Array& sums, const Array& out,

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "rushlight/ops/creation/copy.h"
+#include "rushlight/ops/normalization/softmax_shift.h"
 #include "rushlight/serving/query_block.h"
 
 namespace rushlight::serving {
@@ -38,7 +39,7 @@ void pool_scores(const Array& queries, const Array& keys, const Array& out, cons
                       (place <= place.unsqueeze(1) + (row + ahead - column).to(i32));
     const Tile scores = ir::where(seen, sums * scale, -ir::kInfinity)
                             .reshape({tiling.side, tiling.side / tiling.pooled, tiling.pooled});
-    const Tile peak = finite(ir::reduce(scores, 2, ir::Opcode::MaxNum));
+    const Tile peak = ops::softmax_shift(ir::reduce(scores, 2, ir::Opcode::MaxNum));
     out[sequence][head].store({row, column / tiling.pooled},
                               peak + ir::log(ir::sum(ir::exp(scores - peak.unsqueeze(2)), 2)));
   });

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "rushlight/ops/creation/copy.h"
+#include "rushlight/ops/normalization/softmax_shift.h"
 #include "rushlight/serving/query_block.h"
 
 namespace rushlight::serving {
@@ -23,8 +24,8 @@ void score_blocks(List<Array> arrays, List<Tile> numbers, const Tile& size, Quer
             ir::where(block.seen(keys), block.products(keys) * numbers[kScale], -ir::kInfinity);
         const Tile new_peak = ir::maximum(peak, ir::max(scores, 1));
         if (soft) {
-          total = total * ir::exp(peak - finite(new_peak)) +
-                  ir::sum(ir::exp(scores - finite(new_peak).unsqueeze(1)), 1);
+          total = total * ir::exp(peak - ops::softmax_shift(new_peak)) +
+                  ir::sum(ir::exp(scores - ops::softmax_shift(new_peak).unsqueeze(1)), 1);
         }
         peak = new_peak;
       }

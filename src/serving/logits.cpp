@@ -1,6 +1,6 @@
 // Masking logits by a grammar, and the greedy choice among them.
 
-#include "rushlight/serving/bookkeeping.h"
+#include "rushlight/serving/arguments.h"
 
 namespace rushlight::serving {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "rushlight/ops/iteration.h"
 #include "rushlight/runtime/pinned.h"
-#include "rushlight/serving/bookkeeping.h"
+#include "rushlight/serving/arguments.h"
 #include "rushlight/tensor/addresses.h"
 
 namespace rushlight::serving {

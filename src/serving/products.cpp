@@ -65,7 +65,9 @@ void multiply_blocks(const Array& input, const Array& weight, const Array& input
 
 const Kernel kMultiply{"grouped_matmul", multiply_blocks};
 
-bool is_fp8(DType dtype) { return dtype == DType::Float8E4M3FN || dtype == DType::Float8E5M2; }
+bool is_common_float8(DType dtype) {
+  return dtype == DType::Float8E4M3FN || dtype == DType::Float8E5M2;
+}
 bool is_wide_float(DType dtype) { return is_float(dtype) && size_of(dtype) > 1; }
 
 DType check_types(const Checks& checks, const ScaledProduct& p) {
@@ -73,8 +75,8 @@ DType check_types(const Checks& checks, const ScaledProduct& p) {
   const DType weight = p.weight.dtype();
   const bool integers = input == DType::Int8 && weight == input;
   const bool floats = is_wide_float(input)
-                          ? weight == input || weight == DType::Int8 || is_fp8(weight)
-                          : is_fp8(input) && is_fp8(weight);
+                          ? weight == input || weight == DType::Int8 || is_common_float8(weight)
+                          : is_common_float8(input) && is_common_float8(weight);
   checks.require(integers || floats, "cannot multiply an input of {} by weights of {}", input,
                  weight);
   for (const Tensor& scale : {p.input_scale, p.weight_scale}) {

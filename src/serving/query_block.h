@@ -122,7 +122,4 @@ class QueryBlock {
   Tile high_;
 };
 
-/// What to take from scores whose largest is `peak`.
-inline Tile finite(const Tile& peak) { return ir::where(peak == -ir::kInfinity, 0, peak); }
-
 }  // namespace rushlight::serving

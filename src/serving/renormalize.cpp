@@ -10,7 +10,7 @@
 #include <deque>
 
 #include "rushlight/ops/determinism.h"
-#include "rushlight/serving/bookkeeping.h"
+#include "rushlight/serving/arguments.h"
 
 namespace rushlight::serving {
 namespace {
@@ -113,7 +113,7 @@ class Part {
                for (const Tile first : steps()) {
                  const Tile x = load(first);
                  const Tile tied = (key(x) == cut).to(i32);
-                 store(first, x, ir::scan({tied}, 0, add)[0] <= quota);
+                 store(first, x, ir::cumsum(tied) <= quota);
                  quota -= ir::sum(tied);
                }
              },
@@ -123,8 +123,6 @@ class Part {
   }
 
  private:
-  static Tiles add(List<Tile> left, List<Tile> right) { return {left[0] + right[0]}; }
-
   Array own(Input input) const { return arrays_[input][row_]; }
   DType real() const { return arrays_[kMasses].dtype(); }
   DType key_type() const { return arrays_[kPrefixes].dtype(); }

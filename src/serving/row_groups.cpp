@@ -32,10 +32,7 @@ Tile sizes_from(const Array& sizes, const Tile& first, int64_t count, Layout lay
   return ir::where(first + ir::arange(count) < sizes.size(0), own - before, 0);
 }
 
-Tile totals_before(const Tile& values) {
-  const auto add = [](List<Tile> left, List<Tile> right) { return Tiles{left[0] + right[0]}; };
-  return ir::scan({values}, 0, add)[0] - values;
-}
+Tile totals_before(const Tile& values) { return ir::cumsum(values) - values; }
 
 void write_table(const Array& sizes, const Array& table, const Tile& height, Layout layout) {
   Var rows = ir::zeros({}, i32);

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "rushlight/ops/own_steps.h"
 #include "rushlight/serving/bookkeeping.h"
 
 namespace rushlight::serving {
@@ -27,11 +28,6 @@ struct Split {
   int64_t share = 1;
   int64_t block = 16;
 };
-
-ir::Loop own_sequences(const Tile& share, const Tile& batch) {
-  const Tile first = ir::program_id(0) * share;
-  return ir::steps(first, ir::minimum(first + share, batch), 1);
-}
 
 ir::Loop own_blocks(const Tile& tokens, int64_t block) {
   return ir::steps(ir::program_id(1) * block, tokens, ir::num_programs(1) * block);
@@ -72,7 +68,7 @@ void allocate(const Array& slots, const Array& taken, const Array& starts, const
   });
   const Tile most_pages = ir::highest({}, slots.dtype()).to(i64) / page_size;
 
-  for (const Tile sequence : own_sequences(share, ends.size(0))) {
+  for (const Tile sequence : ops::own_steps(share, ends.size(0))) {
     const Span span(starts, ends, sequence, true);
     ir::check(span.sound, IndexError, "allocate_slots: a sequence cannot grow from {} to {} tokens",
               {span.start, span.end});
@@ -138,7 +134,7 @@ void move(const Array& table, const Array& slots, const Array& rows, const Array
   Var packed = sum_before(ir::program_id(0) * share, [&](const Tile& sequences, const Tile& live) {
     return Span(starts, ends, sequences, live).count;
   });
-  for (const Tile sequence : own_sequences(share, ends.size(0))) {
+  for (const Tile sequence : ops::own_steps(share, ends.size(0))) {
     const Span span(starts, ends, sequence, true);
     const Tile within = span.sound & (span.end <= table.size(1));
     ir::check(within, IndexError, "slot table: a span runs from {} to {}, but a row has {} entries",

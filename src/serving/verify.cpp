@@ -1,7 +1,7 @@
 // Walks a tree of draft tokens from its root, for as long as the target model accepts a child.
 // When sampling, two more kernels then draw the token that follows the last node.
 
-#include "rushlight/serving/bookkeeping.h"
+#include "rushlight/serving/arguments.h"
 
 namespace rushlight::serving {
 namespace {
@@ -174,10 +174,7 @@ void sum_blocks(const Array& sums, const Array& target, const Array& draft, cons
 /// Lays `weights` end to end, and gives the last positive one that starts at or before `goal`, and
 /// its start. So rounding never picks a weight of zero. Both are -1 if there is none.
 std::pair<Tile, Tile> find_span(const Tile& weights, const Tile& goal) {
-  const Tile starts =
-      ir::scan({weights}, 0,
-               [](List<Tile> left, List<Tile> right) { return Tiles{left[0] + right[0]}; })[0] -
-      weights;
+  const Tile starts = ir::cumsum(weights) - weights;
   const Tile reached = (weights > 0) & (starts <= goal);
   return {ir::max(ir::where(reached, ir::arange(weights.shape()[0]), -1)),
           ir::max(ir::where(reached, starts, -1))};

@@ -2,6 +2,7 @@
 
 #include "rushlight/ops/attention/scores.h"
 #include "rushlight/ops/determinism.h"
+#include "rushlight/ops/normalization/softmax_shift.h"
 #include "rushlight/ops/own_steps.h"
 
 namespace rushlight::ops {
@@ -16,8 +17,6 @@ Tile add_weighted(const Tile& sums, const Tile& weights, const Tile& values) {
   if (weights.shape()[0] == 1) return sums + ir::sum(weights.transposed() * values, 0).unsqueeze(0);
   return ir::dot(weights.to(values.dtype()), values, sums);
 }
-
-Tile finite(const Tile& peak) { return ir::where(peak == -ir::kInfinity, 0, peak); }
 
 /// One item is a block of queries of one head. It keeps a running softmax: whenever a block of keys
 /// raises the peak score, what was summed before is scaled down to match.
@@ -61,7 +60,7 @@ void attend(const Array& query, const Array& key, const Array& value, const Arra
       // A NaN need not reach the peak, since it reaches the total.
       const Tile new_peak =
           ir::max_num(peak, ir::reduce(masked, scores.key_axis(), ir::Opcode::MaxNum));
-      const Tile shift = finite(new_peak);
+      const Tile shift = softmax_shift(new_peak);
       Tile weights = scores.power(scores.scaled_late(masked - scores.per_query(shift)));
       const Tile fade = scores.power(scores.scaled_late(peak - shift));
       total = total * fade + ir::sum(weights, scores.key_axis());
@@ -93,8 +92,8 @@ void attend(const Array& query, const Array& key, const Array& value, const Arra
         {row, 0},
         sums * scores.per_query(dropout.is_active() ? dropout.scale() / divisor : 1 / divisor));
     if (!statistics.base.defined()) return;
-    statistics[result][head][0].store({row},
-                                      scores.scaled_late(chunk.empty() ? finite(peak) : peak));
+    statistics[result][head][0].store(
+        {row}, scores.scaled_late(chunk.empty() ? softmax_shift(peak) : peak));
     statistics[result][head][1].store({row}, scores.logarithm(divisor));
   };
 
@@ -123,7 +122,7 @@ void join_chunks(const Array& parts, const Array& statistics, const Array& mask,
     return own(statistics).select(1, which).select(1, row).load({0}, {kMostChunks}, other);
   };
   const Tile peaks = statistic(0, -ir::kInfinity);
-  const Tile peak = finite(ir::reduce(peaks, 0, ir::Opcode::MaxNum));
+  const Tile peak = softmax_shift(ir::reduce(peaks, 0, ir::Opcode::MaxNum));
   const Tile weights = scores.power(peaks - peak + statistic(1, 0));
   const Tile total = ir::sum(weights);
   const Tile outputs = own(parts).select(1, row).load({0, 0}, {kMostChunks, tiling.value_depth});

@@ -43,8 +43,7 @@ void list_nonzero(Array out, Array input, Array ends, List<Tile> sizes, Tile sha
     const Tile before = ir::load(ends[chunk - 1].base, chunk > 0);
     if (simt) {
       const Tile flags = flags_of(input, chunk);
-      const Tile counted =
-          ir::scan({flags}, 0, [](List<Tile> a, List<Tile> b) { return Tiles{a[0] + b[0]}; })[0];
+      const Tile counted = ir::cumsum(flags);
       write(before + counted - 1, chunk * kChunk + ir::arange(kChunk), flags != 0);
       continue;
     }

@@ -12,8 +12,6 @@ namespace {
 
 constexpr std::string_view kName = "_scaled_mm";
 
-bool is_fp8(DType dtype) { return is_float(dtype) && size_of(dtype) == 1; }
-
 void check_scales(const Tensor& a, const Tensor& b, const Tensor& scale_a, const Tensor& scale_b) {
   const bool by_tensor = scale_a.numel() == 1 && scale_b.numel() == 1;
   const bool by_line =
@@ -35,7 +33,7 @@ Tensor run_scaled_mm(const Tensor& a, const Tensor& b, const Tensor& scale_a, co
   if (a.dim() != 2 || b.dim() != 2 || a.size(1) != b.size(0)) {
     fail("{}: mat1 and mat2 shapes cannot be multiplied ({} and {})", kName, a.sizes(), b.sizes());
   }
-  if (!is_fp8(a.dtype()) || !is_fp8(b.dtype()))
+  if (!is_float8(a.dtype()) || !is_float8(b.dtype()))
     fail("{}: expected float8 matrices, but got {} and {}", kName, a.dtype(), b.dtype());
   for (const Tensor* other : {&b, &scale_a, &scale_b, &bias, &scale_result}) {
     if (other->defined() && other->device() != a.device())

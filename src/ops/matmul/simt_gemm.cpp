@@ -15,8 +15,6 @@ using ir::i64;
 using ir::u32;
 using ir::Var;
 
-constexpr int64_t kVectorBytes = 16;
-
 std::atomic<bool> tf32_allowed = false;
 
 void set_options(const GemmTiling& tiling) {

@@ -3,6 +3,7 @@
 #include "rushlight/ops/creation/copy.h"
 #include "rushlight/ops/determinism.h"
 #include "rushlight/ops/normalization/rows.h"
+#include "rushlight/ops/normalization/softmax_shift.h"
 #include "rushlight/ops/pointwise/arithmetic.h"
 #include "rushlight/ops/pointwise/unary.h"
 #include "rushlight/ops/reduction/sum.h"
@@ -18,7 +19,7 @@ void softmax_rows(const Array& input, const Array& out, const Tile& per_program,
   Rows::each(input, per_program, tiling, compute_type(out.dtype()), [&](Rows& rows) {
     const auto x = [&](const Tile& at) { return rows.load(input, at, -ir::kInfinity); };
     Tile peak = rows.max(x);
-    if (variant == Variant::Safe) peak = ir::where(peak == -ir::kInfinity, 0, peak);
+    if (variant == Variant::Safe) peak = softmax_shift(peak);
     Tile total = rows.sum([&](const Tile& at) { return ir::exp(x(at) - peak); });
     if (variant == Variant::Safe) total = ir::where(total == 0, 1, total);
     const Tile norm = variant == Variant::Log ? ir::log(total) : 1 / total;

@@ -155,7 +155,7 @@ int64_t choose_chunk(const Geometry& geometry, const Tiling& tiling) {
 }
 
 SmallVector<DType, 4> state_types(const Reducer& reducer, DType compute) {
-  const Builder scratch("probe");
+  Builder scratch("probe");  // NOLINT(misc-const-correctness): tile operations append to it.
   SmallVector<DType, 4> types;
   for (const Tile& value : reducer.identity(compute)) types.push_back(value.dtype());
   return types;

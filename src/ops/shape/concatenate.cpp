@@ -16,7 +16,6 @@ using ir::i64;
 
 constexpr int64_t kRank = 4;
 constexpr int64_t kWordBytes = 4;
-constexpr int64_t kVectorBytes = 16;
 /// A launch takes this many parts, or just two.
 constexpr size_t kMostParts = 4;
 constexpr int64_t kBlockRows = 16;
