@@ -38,6 +38,10 @@ struct History final : Shared {
   uint32_t epoch = 0;
   /// For a view, the base's epoch when `edge` was made.
   uint32_t base_epoch = 0;
+  /// See `note_alias`. `writes` counts the recorded writes to the memory of an original, and in its
+  /// alias those that `edge` accounts for.
+  Tensor original;
+  uint32_t writes = 0;
   /// The `generation` in which a thread took the AccumulationLock; 0 if none has it.
   std::atomic<uint32_t> accumulating = 0;
 };
@@ -88,6 +92,17 @@ class DeadEnd final : public Node {
   Tensors apply(const Gradients&) override { return {}; }
 };
 
+/// The history of an alias whose original has been overwritten.
+class Outdated final : public Node {
+ public:
+  std::string name() const override { return "Error"; }
+  Tensors apply(const Gradients&) override {
+    fail(
+        "a custom Function returned its input or a view of it, and that result was used after the "
+        "input had been modified in place. Return a clone instead");
+  }
+};
+
 History* find_history(const TensorImpl& impl) { return static_cast<History*>(impl.autograd.get()); }
 
 History& history(const Tensor& tensor) {
@@ -120,6 +135,24 @@ void refresh_view(const Tensor& view) {
   if (own.edge.node && own.base_epoch == base_epoch(view)) return;
   const GradMode recording(true);
   set_history(view, gradient_edge(Placement(view).view_of(base)));
+}
+
+Tensor root_of(const Tensor& tensor) { return tensor.impl()->base ? tensor.base() : tensor; }
+
+void refresh_alias(const Tensor& tensor) {
+  const TensorImpl& root = tensor.impl()->base ? *tensor.impl()->base : *tensor.impl();
+  History* own = find_history(root);
+  if (own == nullptr || !own->original.defined() || own->writes == history(own->original).writes)
+    return;
+  own->writes = history(own->original).writes;
+  set_history(root_of(tensor), make_ref<Outdated>()->add_output(root_of(tensor)));
+}
+
+/// Notes that the elements of `base` that `view` covers now come from `edge`.
+void overwrite(const Tensor& base, const Tensor& view, Edge edge) {
+  const auto node = make_ref<Overwrite>(base, view);
+  node->edges = {gradient_edge(base), std::move(edge)};
+  set_history(base, node->add_output(base));
 }
 
 /// Counts forks. A lock that was taken before one has no holder in the child.
@@ -157,6 +190,7 @@ bool is_leaf(const Tensor& tensor) { return !grad_fn(tensor); }
 
 Edge gradient_edge(const Tensor& tensor) {
   if (!tensor.defined() || !tensor.requires_grad()) return {};
+  refresh_alias(tensor);
   if (tensor.impl()->base) refresh_view(tensor);
   History& own = history(tensor);
   if (!own.edge.node) {
@@ -212,19 +246,34 @@ void check_in_place(std::string_view op, const Tensor& target) {
 }
 
 void rebase_history(const Tensor& target, Edge edge) {
-  const Tensor base = target.base();
-  if (!base.defined()) {
-    set_history(target, std::move(edge));
-    return;
+  refresh_alias(target);
+  const Tensor root = root_of(target);
+  if (root.is(target)) {
+    set_history(target, edge);
+  } else {
+    overwrite(root, target, edge);
   }
-  const auto node = make_ref<Overwrite>(base, target);
-  node->edges = {gradient_edge(base), std::move(edge)};
-  set_history(base, node->add_output(base));
+  History& own = history(root);
+  ++own.writes;
+  if (!own.original.defined()) return;
+  ++history(own.original).writes;
+  if (!is_leaf(own.original) && own.original.storage() == target.storage())
+    overwrite(own.original, target, std::move(edge));
+}
+
+void note_alias(const Tensor& alias, const Tensor& of) {
+  const Tensor root = root_of(of);
+  if (!root.requires_grad() || root.dtype() != alias.dtype()) return;
+  History& own = history(alias);
+  own.original = history(root).original.defined() ? history(root).original : root;
+  own.writes = history(own.original).writes;
 }
 
 void drop_history(const Tensor& tensor) {
   tensor.impl()->base = {};
-  if (tensor.impl()->autograd) set_history(tensor, {});
+  if (!tensor.impl()->autograd) return;
+  history(tensor).original = {};
+  set_history(tensor, {});
 }
 
 void set_requires_grad(const Tensor& tensor, bool required) {

@@ -24,6 +24,9 @@ void check_in_place(std::string_view op, const Tensor& target);
 /// Notes that the elements of `target` now come from `edge`. A view passes this on to its base,
 /// and so to the base's other views.
 void rebase_history(const Tensor& target, Edge edge);
+/// `alias` has the memory of `of`, but a history that does not follow from being its view. A write
+/// to `alias` then enters the history of `of`. After one to `of`, a gradient for `alias` raises.
+void note_alias(const Tensor& alias, const Tensor& of);
 /// Makes `tensor` a leaf that does not require grad.
 void drop_history(const Tensor& tensor);
 

@@ -101,6 +101,7 @@ Tensors attach(const Ref<PythonNode>& node, const Forward& forward) {
     attached.push_back(differentiable);
     if (differentiable) {
       autograd::rebase_history(results.back(), std::move(edge));
+      if (taken && !in_place) autograd::note_alias(results.back(), output);
     } else if (in_place && !output.base().defined()) {
       autograd::drop_history(output);  // It is that of the values that were overwritten.
     }

@@ -26,7 +26,6 @@ enum Tag : uint8_t {
 
 uint64_t word(Tag tag, uint64_t detail = 0) { return detail << 8 | tag; }
 
-/// Lets Python refuse a tuple that is nested without end.
 constexpr const char* kInArguments = " in a kernel's arguments";
 
 PyObject* type_of(PyObject* value) { return reinterpret_cast<PyObject*>(Py_TYPE(value)); }

@@ -269,3 +269,34 @@ def test_a_subclass_keeps_its_type_under_a_dispatch_mode(lib):
     with Passing():
         result = x.as_subclass(Marked) + 1
     return type(result) is Marked, result.tolist()
+
+
+class Reversal(rushlight.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return -gradient
+
+
+@pytest.mark.parametrize(("part", "expected"), [(slice(3), [0, -2, -2]), (slice(2), [0, -2, 1])])
+def test_overwriting_a_result_that_is_the_input(part, expected):
+    x = leaf(rushlight, -1, 2, 3)
+    hidden = x * 1
+    result = Reversal.apply(hidden[part]).relu_()
+    (result.sum() + hidden.sum()).backward()
+    assert x.grad.tolist() == expected
+
+
+def test_overwriting_the_input_that_a_result_is():
+    x = leaf(rushlight, -1, 2)
+    hidden = x * 1
+    result = Reversal.apply(Reversal.apply(hidden))
+    part, earlier = result[:1], result.sum()
+    hidden.relu_()
+    assert rushlight.autograd.grad(earlier, x, retain_graph=True)[0].tolist() == [1, 1]
+    for later in part, result:
+        with pytest.raises(RuntimeError, match="returned its input"):
+            later.sum().backward()
