@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import os
 import pickle
+import shutil
 import stat
 import struct
 import zipfile
@@ -102,6 +103,18 @@ class _Pickler(pickle._Pickler):
     dispatch = {**pickle._Pickler.dispatch, FunctionType: save_global}  # type: ignore[dict-item]
 
 
+def _move(draft: str, path: str) -> None:
+    """An empty file is probably a temporary one that is still open, so it must stay the same file,
+    as must one with several names."""
+    if not os.path.exists(path):
+        return os.replace(draft, path)
+    if (old := os.stat(path)).st_size > 0 and old.st_nlink == 1:
+        with suppress(OSError):  # It may be a mount of its own.
+            return os.replace(draft, path)
+    shutil.copyfile(draft, path)
+    return None
+
+
 @contextmanager
 def _replacing(path: str) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` only if all of it is written."""
@@ -118,7 +131,7 @@ def _replacing(path: str) -> Iterator[IO[bytes]]:
             with suppress(FileNotFoundError):
                 os.chmod(draft, stat.S_IMODE(os.stat(path).st_mode))
             yield file
-        os.replace(draft, path)
+        _move(draft, path)
     finally:
         with suppress(FileNotFoundError):
             os.remove(draft)
