@@ -94,3 +94,24 @@ def test_a_factor_without_dimensions_is_not_rounded_to_float16(torch):
         yield scaled, scaled / scale, x.detach().clone().mul_(scale), x[0] * scale
         yield torch.autograd.grad(scaled, x, x.detach())
     yield torch.full((2,), 3.0).bfloat16() * torch.tensor(1.003)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+@like_pytorch
+def test_many_narrow_floats_at_one_index(torch, dtype):
+    ones, index = torch.ones(3000, 9, dtype=getattr(torch, dtype)), torch.arange(3000) % 999 // 998
+    table = ones[:5].clone().requires_grad_()
+    yield table.index_add(0, index, ones), table.t().index_add(1, index, ones.t())
+    yield table.scatter_add(0, index[:, None].expand(-1, 9), ones)
+    yield torch.autograd.grad(table.index_select(0, index).sum(), table)
+    wide = ones.new_zeros(9000, 18)
+    wide[1:, ::2].index_add_(0, index * 8000, ones)
+    yield wide[1], wide[8001], wide.count_nonzero()
+
+
+@like_pytorch
+def test_few_indices_of_a_huge_triangle(torch):
+    yield torch.tril_indices(10**9, 10**9, 3 - 10**9), torch.triu_indices(10**9, 10**9, 10**9 - 3)
+    yield torch.tril_indices(3, 10**12), torch.triu_indices(10**12, 3)
+    for offset in range(-5, 6):
+        yield torch.tril_indices(3, 4, offset), torch.triu_indices(4, 3, offset, dtype=torch.int32)

@@ -421,6 +421,35 @@ void check_apart(std::string_view op, const Tensor& table, const Tensor& input) 
   }
 }
 
+/// Whether an index on the CPU may name an element twice.
+bool may_repeat(const Addressing& addressing) {
+  const Addressing::Index& index = addressing.indices[0];
+  Shape sizes = addressing.sizes;
+  for (size_t dim = 0; dim < sizes.size(); ++dim) {
+    if (addressing.strides[dim] != 0 && index.strides[dim] == 0) sizes[dim] = 1;
+  }
+  const Tensor sorted = Tensor::empty(sizes, DType::Int64, kCPU);
+  handles::copy_(sorted, index.values.view_as_strided(sizes, index.strides, index.values.offset()));
+  auto* first = reinterpret_cast<int64_t*>(sorted.data());
+  int64_t* end = first + sorted.numel();
+  if (*std::max_element(first, end) + 1 < sorted.numel()) return true;
+  std::sort(first, end);
+  return std::adjacent_find(first, end) != end;
+}
+
+/// Rounds each sum once. Only the places that are named get touched in the wide table.
+void add_in_float32(std::string_view op, const Tensor& table, const Addressing& addressing,
+                    const Tensor& values) {
+  const Tensor wide = Tensor::empty(table.sizes(), table.strides(), DType::Float32, kCPU);
+  const auto write = [&](const Tensor& to, const Tensor& from, Update update) {
+    launch(to, addressing, handles::to(from, kCPU, to.dtype()),
+           {Action::Write, update, addressing.bounds});
+  };
+  write(wide, read_at(op, table, addressing), Update::Assign);
+  write(wide, values, Update::Add);
+  write(table, read_at(op, wide, addressing), Update::Assign);
+}
+
 }  // namespace
 
 Addressing address_elements(const Tensor& table, int64_t dim, const Tensor& index, Bounds bounds) {
@@ -474,6 +503,10 @@ void write_at(std::string_view op, const Tensor& table, const Addressing& addres
   const Tensor source = may_overlap(table, values) ? handles::clone(values) : values;
   if (table.device().is_cpu() && !addressing.indices.empty()) {
     launch(table, addressing, source, {Action::Check, Update::Assign, addressing.bounds});
+    if (update == Update::Add && is_narrow_float(table.dtype()) && addressing.indices.size() == 1 &&
+        !addressing.bounds.from_end && may_repeat(addressing)) {
+      return add_in_float32(op, table, addressing, source);
+    }
   }
   launch(table, addressing, source, {Action::Write, update, addressing.bounds});
 }

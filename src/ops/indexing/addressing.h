@@ -42,7 +42,8 @@ Addressing address_slices(const Tensor& table, int64_t dim, const Tensor& index,
 Tensor read_at(std::string_view op, const Tensor& table, const Addressing& addressing);
 
 /// Writes `values`, which have the table's dtype and broadcast to `addressing.sizes`. On the CPU
-/// the writes to one element happen in row-major order, and a bad index changes nothing.
+/// the writes to one element happen in row-major order, and a bad index changes nothing. There,
+/// as in PyTorch, narrow floats are summed in float32 at a lone index that cannot be negative.
 void write_at(std::string_view op, const Tensor& table, const Addressing& addressing,
               const Tensor& values, Update update);
 

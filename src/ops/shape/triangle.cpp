@@ -7,6 +7,7 @@
 #include "rushlight/ops/indexing/indexing.h"
 #include "rushlight/ops/kernel.h"
 #include "rushlight/ops/own_steps.h"
+#include "rushlight/ops/pointwise/arithmetic.h"
 #include "rushlight/ops/reduction/sum.h"
 #include "rushlight/ops/shape/shape.h"
 #include "rushlight/ops/view/view.h"
@@ -66,9 +67,18 @@ Tensor triangle(const Tensor& self, int64_t diagonal) {
 
 template <bool kUpper>
 Tensor triangle_indices(int64_t rows, int64_t columns, int64_t offset, TensorOptions options) {
-  const Tensor inside =
-      triangle<kUpper>(ones({rows, columns}, {DType::Bool, device_of(options)}), offset);
-  return contiguous(to_dtype(t(nonzero(inside)), options.dtype.value_or(DType::Int64)));
+  if (rows < 0 || columns < 0) fail("a matrix cannot have {} rows and {} columns", rows, columns);
+  // Only the box around the triangle is searched, of which that fills half or more.
+  offset = std::clamp(offset, -rows, columns);
+  const int64_t top = kUpper ? 0 : std::max<int64_t>(-offset, 0);
+  const int64_t left = kUpper ? std::max<int64_t>(offset, 0) : 0;
+  const int64_t height = kUpper ? std::min(rows, columns - offset) : rows - top;
+  const int64_t width = kUpper ? columns - left : std::min(columns, rows + offset);
+  const Tensor inside = triangle<kUpper>(ones({height, width}, {DType::Bool, device_of(options)}),
+                                         offset + top - left);
+  const Tensor places = contiguous(t(nonzero(inside)));
+  add.in_place(select(places, 0, kUpper ? 1 : 0), top + left);
+  return to_dtype(places, options.dtype.value_or(DType::Int64));
 }
 
 Tensor embedded(const Tensor& self, int64_t offset, int64_t dim1, int64_t dim2) {
