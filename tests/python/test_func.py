@@ -235,3 +235,10 @@ def test_a_hessian_has_history_only_if_its_input_has(lib):
 def test_a_result_of_forward_mode_is_an_ordinary_tensor(lib):
     for use in (lambda y: y.share_memory_().is_shared(), lambda y: y.resize_(5).shape):
         yield use(lib.func.jvp(lib.sin, (lib.ones(2),), (lib.ones(2),))[0])
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_chunks_draw_the_same_numbers(device):
+    draw = rl.vmap(lambda x: x + rl.rand(3, device=device), randomness="same", chunk_size=2)
+    first, second = (draw(rl.zeros(5, 3, device=device)).tolist() for _ in range(2))
+    assert first == [first[0]] * 5 != second

@@ -98,13 +98,12 @@ def vmap(
                 _C.close_batch()
 
         step = chunk_size or total or 1
-        state = rushlight.get_rng_state() if randomness == "same" and step < total else None
-        outputs, shape, places = run(0, min(step, total))
-        chunks = [outputs]
-        for start in range(step, total, step):
-            if state is not None:
-                rushlight.set_rng_state(state)
-            chunks.append(run(start, min(step, total - start))[0])
+        chunks = []
+        for start in range(0, max(total, 1), step):
+            rewinds = randomness == "same" and start + step < total
+            with rushlight.random.fork_rng(enabled=rewinds):
+                outputs, shape, places = run(start, min(step, total - start))
+            chunks.append(outputs)
         if len(chunks) > 1:
             join = _C.functions["cat"]
             columns = zip(zip(*chunks, strict=True), places, strict=True)

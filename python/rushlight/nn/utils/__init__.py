@@ -4,6 +4,7 @@ from rushlight._lazy import lazy_attributes as _lazy_attributes
 from rushlight.nn.utils import parametrizations as parametrizations
 from rushlight.nn.utils import parametrize as parametrize
 from rushlight.nn.utils import rnn as rnn
+from rushlight.nn.utils.clip_grad import clip_grad_norm as clip_grad_norm
 from rushlight.nn.utils.clip_grad import clip_grad_norm_ as clip_grad_norm_
 from rushlight.nn.utils.clip_grad import clip_grad_value_ as clip_grad_value_
 from rushlight.nn.utils.clip_grad import clip_grads_with_norm_ as clip_grads_with_norm_
