@@ -147,6 +147,8 @@ class Difference:
                 return "PyTorch shares a gradient with an equal element that was left out"
         if self._calls("scaled_dot_|interpolate|conv") and self._has_huge_floats():
             return "a number that is not finite met a weight of 0 in one library"
+        if self._calls("_norm") and any((abs(x) > 2**63).any() for x in self.values):
+            return "a variance overflows in both libraries"
         if self._calls(r"\.mode") and any(np.isnan(x).any() for x in self.values):
             return "the mode of NaNs is not defined"
         if self._calls("%|remainder|fmod") and self._has_tiny_floats():
@@ -158,7 +160,7 @@ class Difference:
         )
         if multiplies and self._says("nan|inf") and self._may_overflow():
             return "a product overflows in one order of its factors"
-        if self._says(r"j[,\])]") and self._says("nan"):
+        if self._says(r"j\b") and self._says("nan"):
             return "complex arithmetic met a number that is not finite"
         return None
 

@@ -197,7 +197,10 @@ class Pair:
         mine, other = values_of(ours), values_of(theirs)
         if mine.tobytes() == other.tobytes():
             return
-        if other.dtype != np.int64 and self._is_close(mine, other, theirs, step, before):
+        is_close = mine == other
+        if other.dtype != np.int64:
+            is_close = self._is_close(mine, other, theirs, step, before)
+        if is_close.all():
             # A later step could magnify a rounding error, or the sign of a zero.
             is_shared = len(sharing(self.ours.tensors(), name)[1]) > 1
             if repeats_elements(theirs) or (is_shared and not np.isfinite(other).all()):
@@ -207,7 +210,11 @@ class Pair:
         if theirs.dtype == torch.float32 and self._is_as_accurate(name, mine, other, step):
             raise Parted("cancellation leaves both far from the result in float64")
         aspect = "integers" if other.dtype == np.int64 else "values"
-        raise Mismatch(aspect, f"{name} is {ours!r}, but PyTorch has {theirs!r}")
+        # The report shows one element, and a finite one if there is any.
+        with np.errstate(all="ignore"):
+            gaps = np.where(is_close, -1, np.nan_to_num(abs(mine - other) + 1.0, nan=0, posinf=0))
+        place = tuple(map(int, np.unravel_index(gaps.argmax(), gaps.shape)))
+        raise Mismatch(aspect, f"{name}{[*place]} is {mine[place]}, but PyTorch has {other[place]}")
 
     def _is_as_accurate(self, name, mine, other, step):
         """Whether our error is at most four times PyTorch's, by its own run in float64."""
@@ -230,7 +237,7 @@ class Pair:
         floats = [x.dtype for x in involved if x.is_floating_point() or x.is_complex()]
         scale = max(np.abs(x[np.isfinite(x)]).max(initial=1) for x in [other, *before])
         error = max(torch.finfo(each).eps for each in floats) ** (2 / 3) * scale
-        return np.allclose(mine, other, rtol=0, atol=error, equal_nan=True)
+        return np.isclose(mine, other, rtol=0, atol=error, equal_nan=True)
 
 
 def shows(steps, device, aspect):
