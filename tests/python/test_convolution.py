@@ -3,6 +3,8 @@ import random
 import pytest
 from op_check import FLOATS, case, check_all, floats, ints, refusal, values
 
+import rushlight
+
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
 
 INF, NAN = float("inf"), float("nan")
@@ -134,6 +136,12 @@ CONVOLUTIONS = [
         floats(4, 2, 3),
     ),
     case("no-images", layer("conv2d"), floats(0, 2, 6, 7), floats(3, 2, 2, 2), floats(3)),
+    case(
+        "strides-whose-product-overflows",
+        layer("conv3d", stride=2**22),
+        floats(1, 16, 2, 2, 2),
+        floats(16, 16, 2, 2, 2),
+    ),
     refusal("channels", layer("conv2d"), floats(1, 3, 6, 7), floats(3, 2, 2, 2)),
     refusal("too-small", layer("conv2d"), floats(1, 2, 1, 7), floats(3, 2, 2, 2)),
     refusal("rank", layer("conv2d"), floats(6, 7), floats(3, 2, 2, 2)),
@@ -165,3 +173,18 @@ POOLS = [
 
 test_convolution = check_all(CONVOLUTIONS)
 test_pooling = check_all(POOLS)
+
+
+@pytest.mark.parametrize(
+    ("image", "weight", "options"),
+    [
+        ((1, 0, 16, 16), (3, 0, 1, 1), {}),
+        ((1, 2, 0, 30), (2, 1, 1, 1), {"padding": (1, 0), "groups": 2}),
+    ],
+)
+def test_gradients_for_an_image_of_no_elements(image, weight, options):
+    x, w = (rushlight.ones(shape, requires_grad=True) for shape in (image, weight))
+    y = rushlight.conv2d(x, w, **options)
+    y.backward(rushlight.ones_like(y))
+    assert (x.grad.shape, w.grad.shape) == (image, weight)
+    assert not y.any() and not w.grad.any()

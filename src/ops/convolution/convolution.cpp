@@ -100,10 +100,11 @@ Convolution shapes_of(const Tensor& first, const Tensor& second, IntList size, I
 template <Unknown kUnknown>
 Tensor run(const Tensor& first, const Tensor& second, const Tensor& bias, IntList size,
            IntList stride, IntList padding, IntList dilation, int64_t groups) {
-  checked_product(size);
+  const int64_t count = checked_product(size);
   const Convolution shapes =
       shapes_of<kUnknown>(first, second, size, stride, padding, dilation, groups);
   check_operands(first, second, bias, kUnknown == kInput ? shapes.input[1] : shapes.output[1]);
+  if (count == 0) return Tensor::empty(size, first.dtype(), first.device());
   if (is_complex(first.dtype())) return solve_by_parts(kUnknown, shapes, first, second, bias);
   if (kUnknown == kOutput) return convolve(shapes, first, second, bias);
   return kUnknown == kInput ? convolve_transposed(shapes, second, first, bias)
@@ -217,7 +218,7 @@ Tensor conv_named_padding(const Tensor& input, const Tensor& weight, const Tenso
   if (padding == "valid" || weight.dim() != kRank + 2)
     return conv<kRank>(input, weight, bias, stride, {0}, dilation, groups);
   Window window(kName, kRank, weight.sizes().drop_front(2), stride, {0}, dilation);
-  if (product(window.stride) != 1)
+  if (window.is_strided())
     fail("{}: padding='same' needs a stride of 1, but got {}", kName, stride);
   // A window of even span needs one more element at the end than at the start.
   Shape uneven;

@@ -1,6 +1,7 @@
 #include "rushlight/ops/convolution/depthwise.h"
 
 #include "rushlight/ops/creation/copy.h"
+#include "rushlight/ops/own_steps.h"
 
 namespace rushlight::ops {
 namespace {
@@ -38,9 +39,7 @@ void filter_planes(const Array& source, const Array& filters, const Array& bias,
   axes[1].stride = ir::full({}, along.stride, ir::i64);
   const DType wide = compute_type(out.dtype());
   const Tile down = ir::ceil_div(out.size(1), kRows);
-  const Tile first = ir::program_id(0) * per_program;
-  for (const Tile item :
-       ir::steps(first, ir::minimum(first + per_program, out.size(0) * down), 1)) {
+  for (const Tile item : own_steps(per_program, out.size(0) * down)) {
     const Tile index = item / down;
     const Tile row = (item - index * down) * kRows;
     const Tile channel = index % filters.size(0);
@@ -106,7 +105,7 @@ Tensor convolve_planes(const Convolution& shapes, const Tensor& input, const Ten
 Tensor convolve_planes_transposed(const Convolution& shapes, const Tensor& output,
                                   const Tensor& weight, const Tensor& bias) {
   Window window = shapes.window;
-  if (product(window.stride) != 1) return {};
+  if (window.is_strided()) return {};
   for (int64_t& padding : window.padding) padding = -padding;
   for (int64_t& dilation : window.dilation) dilation = -dilation;
   return filter(shapes, window, output, weight, bias, shapes.input);

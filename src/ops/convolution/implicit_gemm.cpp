@@ -178,7 +178,7 @@ WindowArguments arguments_of(const Convolution& shapes) {
 
 Tiling choose_tiling(const Convolution& shapes, int64_t channels, int64_t taps, bool transposed,
                      const Tensor& source) {
-  const bool consecutive = product(shapes.window.stride) == 1 &&
+  const bool consecutive = !shapes.window.is_strided() &&
                            shapes.input.list().drop_front(3) == shapes.output.list().drop_front(3);
   // There is no `dot` of wide integers, so they take one tap at a time.
   if (is_integer(source.dtype())) return {8, 1, 64, transposed, consecutive};

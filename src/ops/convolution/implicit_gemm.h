@@ -9,7 +9,7 @@
 
 namespace rushlight::ops {
 
-/// Checked shapes, named as for the forward direction.
+/// Checked shapes, named as for the forward direction. The one to be computed is not empty.
 struct Convolution {
   Shape input;   ///< [batch, in channels, ...]
   Shape weight;  ///< [out channels, in channels / groups, ...]

@@ -252,8 +252,6 @@ int64_t phases_of(const Window& window, size_t dim) {
   return std::min(window.stride[dim], window.span(dim));
 }
 
-bool is_strided(const Window& window) { return window.stride != Shape(window.rank(), 1); }
-
 /// Rows start on lines of the cache, or share them evenly.
 int64_t pitch_of(int64_t channels) {
   return channels > kLine ? round_up(channels, kLine) : side_for(channels, kLine);
@@ -304,7 +302,7 @@ PaddedRows::PaddedRows(const Tensor& planes, int64_t groups, Window window, IntL
               {channels * flat.stride(1), flat.stride(0), flat.stride(1), flat.stride(2)}),
       Strided(memory_, {groups, phases * count, written}, {phases * count * pitch, pitch, 1}),
       window_arguments(window_, planes.sizes(), lengths, ir::i32), grid_arguments(),
-      Argument(count, u32), block, is_strided(window_));
+      Argument(count, u32), block, window_.is_strided());
 }
 
 SmallVector<Argument, 7> PaddedRows::grid_arguments() const {
@@ -324,7 +322,7 @@ void PaddedRows::filter(const Window& part, const Strided& filters, const Stride
                      filters, bias, out, window_arguments(shifted, grid_, grid_, ir::i32),
                      grid_arguments(),
                      Argument(product(part.size) * ceil_div(rows_.sizes[3], tiling.depth), ir::i32),
-                     tiling, is_strided(window_));
+                     tiling, window_.is_strided());
 }
 
 Tensor PaddedRows::correlate(const Tensor& output) const {
@@ -354,7 +352,7 @@ Tensor PaddedRows::correlate(const Tensor& output) const {
   shifted.padding = Shape(rank, 0);
   kCorrelateGrids.launch({chunks * blocks}, rows_, grads.rows_, sums,
                          window_arguments(shifted, grid_, grid_, ir::i32), grid_arguments(), chunk,
-                         tiling, is_strided(window_));
+                         tiling, window_.is_strided());
   return sums;
 }
 

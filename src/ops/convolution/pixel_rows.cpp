@@ -375,7 +375,7 @@ Tensor multiply_planes(const Convolution& shapes, const Tensor& source, const Te
   constexpr int64_t kLeastArea = 256;
   const int64_t area = product(sizes.drop_front(2));
   if (shapes.groups != 1 || product(shapes.window.size) != 1 || area < kLeastArea ||
-      product(shapes.window.stride) != 1 || source.sizes().drop_front(2) != sizes.drop_front(2) ||
+      shapes.window.is_strided() || source.sizes().drop_front(2) != sizes.drop_front(2) ||
       shapes.window.padding != Shape(shapes.window.rank(), 0) || !source.is_contiguous() ||
       !is_float(source.dtype()) || source.numel() == 0) {
     return {};
@@ -408,7 +408,9 @@ Tensor convolve_rows(const Convolution& shapes, const Tensor& input, const Tenso
 Tensor convolve_rows_transposed(const Convolution& shapes, const Tensor& output,
                                 const Tensor& weight, const Tensor& bias) {
   const Window& window = shapes.window;
-  const int64_t phases = product(window.stride);
+  // Counted only as far as the limit, since a product of strides may overflow.
+  int64_t phases = 1;
+  for (const int64_t stride : window.stride) phases = std::min(phases * stride, kMostPhases + 1);
   Tensor out = multiply_planes(shapes, output, transpose(weight, 0, 1), bias, shapes.input);
   // Gathering patches would waste all phases but one, which on a CPU costs more than idle lanes.
   const int64_t busy = shapes.input[1] * (output.device().is_cpu() ? phases : 1);

@@ -14,6 +14,7 @@ struct Window {
          IntList dilation);
 
   size_t rank() const { return size.size(); }
+  bool is_strided() const { return stride != Shape(rank(), 1); }
   /// How many elements lie from the first tap to the last.
   int64_t span(size_t dim) const { return dilation[dim] * (size[dim] - 1) + 1; }
   /// How many places the window has over the last dimensions of `input`. With `ceil_mode` the last
