@@ -89,6 +89,14 @@ CASES = [
     case(
         "addmm-empty-sum", lambda torch, *x: torch.addmm(*x), floats(3), floats(4, 0), floats(0, 3)
     ),
+    case(
+        "addmm-empty-sum-times-infinity",
+        lambda torch, *x: torch.addmm(*x, alpha=float("inf")),
+        floats(3),
+        floats(4, 0),
+        floats(0, 3),
+        order=0,
+    ),
     case("addmm_", lambda torch, c, a: c.addmm_(a, a), floats(4, 4), floats(4, 4), order=0),
     case("addmv", lambda torch, *x: torch.addmv(*x, alpha=3), floats(4), floats(4, 5), floats(5)),
     case(

@@ -68,8 +68,8 @@ Tensor complex_product(const Product& product) {
                                    as_matrices(product.b, product.transpose_b, 1));
   if (product.a.dim() == 1) result = select(result, -2, 0);
   if (product.b.dim() == 1) result = select(result, -1, 0);
-  // A factor of 0 leaves its term out, NaN included.
-  if (!product.alpha.to_bool()) {
+  // A factor of 0 leaves its term out, NaN included. So does a sum of no terms.
+  if (!product.alpha.to_bool() || product.a.numel() == 0) {
     fill.in_place(result, 0);
   } else if (!product.alpha.equals(1)) {
     mul.in_place(result, product.alpha);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "rushlight/ops/determinism.h"
+#include "rushlight/ops/own_steps.h"
 
 namespace rushlight::ops {
 namespace {
@@ -36,9 +37,7 @@ void gemm_patches(const Array& a, const Array& b, const Array& bias, const Array
                   CpuBlock block, Sums keeping, DType factor) {
   const Tile down = ir::ceil_div(out.size(1), height);
   const Tile across = ir::ceil_div(out.size(2), width);
-  const Tile first = ir::program_id(0).to(i64) * patches;
-  const Tile last = ir::minimum(first + patches, out.size(0) * down * across);
-  for (const Tile patch : ir::steps(first, last, 1)) {
+  for (const Tile patch : own_steps(patches, out.size(0) * down * across)) {
     const Tile column = patch % across * width;
     const Tile row = patch / across % down * height;
     const Tile matrix = patch / across / down;
@@ -190,13 +189,6 @@ Sums choose_keeping(const Gemm& problem, CpuBlock block) {
 DType choose_factor(const Gemm& problem) {
   return must_be_deterministic && problem.a.dtype == DType::BFloat16 ? DType::Float32
                                                                      : problem.a.dtype;
-}
-
-Strided transposed(Strided matrices) {
-  if (matrices.storage == nullptr) return matrices;
-  std::swap(matrices.sizes[1], matrices.sizes[2]);
-  std::swap(matrices.strides[1], matrices.strides[2]);
-  return matrices;
 }
 
 /// Whether so few columns would leave most of each vector empty, and do better as rows.

@@ -25,6 +25,21 @@ struct Gemm {
   Device device() const { return out.storage->device(); }
 };
 
+/// One of the arrays of a Gemm, with its rows for its columns.
+inline Strided transposed(Strided matrices) {
+  if (matrices.storage == nullptr) return matrices;
+  std::swap(matrices.sizes[1], matrices.sizes[2]);
+  std::swap(matrices.strides[1], matrices.strides[2]);
+  return matrices;
+}
+
+/// Moves the start of `array` along `dim`, and leaves it `size` long.
+inline void keep_range(Strided& array, size_t dim, int64_t start, int64_t size) {
+  if (array.storage == nullptr) return;
+  array.data += start * array.strides[dim] * size_of(array.dtype);
+  array.sizes[dim] = size;
+}
+
 /// Whether `ir::dot` takes factors of this type, and the type in which they are summed.
 inline bool has_dot(DType factor) { return is_float(factor) || factor == DType::Int8; }
 inline DType sum_type(DType factor) {

@@ -24,20 +24,17 @@ void join_chains(const Array& sums, const Array& bias, const Array& out, List<Ti
 
 const Kernel kJoinChains{"gemm_chains", join_chains};
 
-void advance(Strided& array, size_t dim, int64_t steps) {
-  array.data += steps * array.strides[dim] * size_of(array.dtype);
-}
-
 /// One chain of the matrices from `first` on.
 Gemm chain_of(const Gemm& problem, const Tensor& sums, int64_t first, int64_t chain) {
   Gemm part{
       problem.a, problem.b, Tensor(),
       Strided(sums, problem.out.sizes, {sums.stride(0), problem.n(), 1}, chain * sums.stride(1))};
   const int64_t start = chain * kLongestChain;
-  advance(part.a, 2, start);
-  advance(part.b, 1, start);
-  part.a.sizes[2] = part.b.sizes[1] = std::min(kLongestChain, problem.k() - start);
-  for (Strided* array : {&part.a, &part.b, &part.out}) advance(*array, 0, first);
+  const int64_t depth = std::min(kLongestChain, problem.k() - start);
+  keep_range(part.a, 2, start, depth);
+  keep_range(part.b, 1, start, depth);
+  for (Strided* array : {&part.a, &part.b, &part.out})
+    keep_range(*array, 0, first, problem.batch() - first);
   return part;
 }
 

@@ -173,7 +173,9 @@ Tensor compute(const Product& product) {
                Strided(result, {batch, a.rows, b.columns}, {a.rows * b.columns, b.columns, 1})};
   if (!is_one(product.alpha) || (bias.tensor.defined() && !is_one(product.beta))) {
     const DType dtype = compute_type(result.dtype());
-    problem.scales = {Argument(product.alpha, dtype), Argument(product.beta, dtype)};
+    // A sum of no terms stays 0, even for an infinite alpha.
+    const Scalar alpha = problem.k() == 0 ? Scalar(0) : product.alpha;
+    problem.scales = {Argument(alpha, dtype), Argument(product.beta, dtype)};
   }
   gemm(problem);
   return result;

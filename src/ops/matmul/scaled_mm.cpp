@@ -20,8 +20,7 @@ void check_scales(const Tensor& a, const Tensor& b, const Tensor& scale_a, const
       !(by_tensor || by_line)) {
     fail(
         "{}: expected float32 scales of one element each, or of shapes [{}, 1] and [1, {}], but "
-        "got "
-        "{} {} and {} {}. Scaling by blocks is not supported.",
+        "got {} {} and {} {}. Scaling by blocks is not supported.",
         kName, a.size(0), b.size(1), scale_a.dtype(), scale_a.sizes(), scale_b.dtype(),
         scale_b.sizes());
   }

@@ -174,12 +174,6 @@ bool is_by_columns(const Strided& operand) {
   return operand.strides[1] == 1 && operand.strides[2] != 1;
 }
 
-Strided transposed(Strided operand) {
-  std::swap(operand.sizes[1], operand.sizes[2]);
-  std::swap(operand.strides[1], operand.strides[2]);
-  return operand;
-}
-
 /// Which way the lines of a factor should run.
 enum class Lines : uint8_t { AsTheyAre, AlongK, AcrossK };
 
@@ -263,13 +257,6 @@ Strided narrowed(Strided bias) {
   return bias;
 }
 
-/// Moves the start of `array` along `dim`, and leaves it `size` long.
-void narrow(Strided& array, size_t dim, int64_t start, int64_t size) {
-  if (array.storage == nullptr) return;
-  array.data += start * array.strides[dim] * size_of(array.dtype);
-  array.sizes[dim] = size;
-}
-
 /// A product with the factors of Fp8Scaling, if it has any.
 struct Scaled {
   /// Its rows if `dim` is 1, or else its columns, from `start` to `stop`.
@@ -277,8 +264,8 @@ struct Scaled {
     Scaled result = *this;
     Gemm& own = result.problem;
     for (Strided* array : {dim == 1 ? &own.a : &own.b, &own.bias, &own.out})
-      narrow(*array, dim, start, stop - start);
-    if (!factors.empty()) narrow(result.factors[dim - 1], 0, start, stop - start);
+      keep_range(*array, dim, start, stop - start);
+    if (!factors.empty()) keep_range(result.factors[dim - 1], 0, start, stop - start);
     return result;
   }
 
