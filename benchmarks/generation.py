@@ -17,6 +17,7 @@ from typing import Any
 
 import torch
 import transformers
+from llama_shape import llama_config
 
 import rushlight
 
@@ -29,18 +30,7 @@ TOLERANCE = 2**-4
 
 
 def random_llama(device: str) -> Any:
-    gpu = device == "cuda"
-    vocab, width, inner, layers = (128256, 2048, 8192, 16) if gpu else (8192, 512, 1536, 4)
-    config = transformers.LlamaConfig(
-        vocab_size=vocab,
-        hidden_size=width,
-        intermediate_size=inner,
-        num_hidden_layers=layers,
-        num_attention_heads=width // 64,
-        num_key_value_heads=width // 256,
-        tie_word_embeddings=True,
-        eos_token_id=None,
-    )
+    config = llama_config(device, eos_token_id=None)
     torch.manual_seed(0)
     with torch.device(device):
         return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()

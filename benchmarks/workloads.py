@@ -22,6 +22,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from llama_shape import llama_config
 
 Call = Callable[[], Any]
 
@@ -167,19 +168,9 @@ def gpt2(dtype: str) -> Any:
 
 
 def llama() -> Any:
-    """1.2 billion parameters on a GPU, 16 million on a CPU."""
-    from transformers import LlamaConfig, LlamaForCausalLM
+    from transformers import LlamaForCausalLM
 
-    vocab, width, inner, layers = (128256, 2048, 8192, 16) if CUDA else (8192, 512, 1536, 4)
-    config = LlamaConfig(
-        vocab_size=vocab,
-        hidden_size=width,
-        intermediate_size=inner,
-        num_hidden_layers=layers,
-        num_attention_heads=width // 64,
-        num_key_value_heads=width // 256,
-        tie_word_embeddings=True,
-    )
+    config = llama_config(DEVICE)
     with torch.device(DEVICE):
         return seeded(LlamaForCausalLM(config), BF16, std=0.01)
 

@@ -40,11 +40,11 @@ def tensors(result: Any) -> list[Any]:
     return [t for t in result if t is not None] if isinstance(result, list | tuple) else [result]
 
 
-def difference(ours: Any, theirs: torch.Tensor) -> float:
+def difference(ours: torch.Tensor, theirs: torch.Tensor) -> float:
     if tuple(ours.shape) != tuple(theirs.shape):
         raise ValueError(f"the shape is {tuple(ours.shape)}, not {tuple(theirs.shape)}")
     real = torch.float32 if theirs.is_floating_point() else torch.float64
-    got, want = torch.from_dlpack(ours).to(theirs.device, real), theirs.to(real)
+    got, want = ours.to(theirs.device, real), theirs.to(real)
     if want.numel() == 0:
         return 0
     gap = torch.where(got == want, 0, got - want).abs().max()
@@ -91,12 +91,15 @@ def measure(work: Work, device: str) -> list[float]:
     own = converted(work.arguments)
     pairs = zip(tensors(work.ours(*own)), tensors(work.eager(*work.arguments)), strict=True)
     for place, (ours, theirs) in enumerate(pairs):
+        ours = torch.from_dlpack(ours)
+        if place == 0 and work.essence:
+            ours, theirs = work.essence(ours), work.essence(theirs)
         if not (gap := difference(ours, theirs)) <= work.tolerance:
             raise ValueError(f"result {place} is off by {gap:.1e}, allowed {work.tolerance:.0e}")
     times = race(
         device, (torch, lambda: work.eager(*work.arguments)), (rushlight, lambda: work.ours(*own))
     )
-    if device == "cuda" and work.capturable:
+    if device == "cuda":
         graph = rushlight.cuda.CUDAGraph()
         with rushlight.cuda.graph(graph):
             for _ in range(CAPTURED_CALLS):

@@ -123,20 +123,30 @@ def block_scores(make: Inputs) -> Work:
 
 @case("sparse.lightning-indexer")
 def lightning_indexer(make: Inputs) -> Work:
-    """Ties make the lists differ, so each side gives the share of its list in the first half."""
-    batch, length = make.size(cpu=2, gpu=64), 16384
-    k, *layout = paged(make, batch, length, (1, 128))
+    """Each side gives its list of positions, and the share of it that lies in the first half."""
+    batch, length, count = make.size(cpu=2, gpu=64), 16384, 2048
+    k, table, lengths = paged(make, batch, length, (1, 128))
+    q, weights = make.normal(batch, 64, 128), make.normal(batch, 64).float()
 
-    def eager(q: Tensor, k: Tensor, weights: Tensor, table: Tensor, lengths: Tensor) -> Tensor:
-        scores = weights[:, None] @ (q @ gathered(k, table)[:, 0].mT).relu().float()
-        return (scores.topk(2048)[1] < length // 2).float().mean(2)
+    def scores(q: Tensor, k: Tensor, weights: Tensor, table: Tensor) -> Tensor:
+        return weights[:, None] @ (q @ gathered(k, table)[:, 0].mT).relu().float()
 
-    def ours(*arguments: Tensor) -> Tensor:
-        return (serving.lightning_indexer(*arguments) < length // 2).float().mean(2)
+    def with_share(places: Tensor) -> tuple[Tensor, Tensor]:
+        return places, (places < length // 2).float().mean(2)
 
-    return Work(
-        eager, ours, (make.normal(batch, 64, 128), k, make.normal(batch, 64).float(), *layout)
-    )
+    def eager(*arguments: Tensor) -> tuple[Tensor, Tensor]:
+        return with_share(scores(*arguments[:4]).topk(count)[1])
+
+    def ours(*arguments: Tensor) -> tuple[Tensor, Tensor]:
+        return with_share(serving.lightning_indexer(*arguments))
+
+    def listed_scores(places: Tensor) -> Tensor:
+        """In float32, from the best down. A position listed twice leaves -inf at the end."""
+        precise = scores(q.float(), k.float(), weights, table)
+        listed = torch.zeros_like(precise, dtype=torch.bool).scatter_(2, places.long(), True)
+        return precise.where(listed, -math.inf).topk(count)[0]
+
+    return Work(eager, ours, (q, k, weights, table, lengths), essence=listed_scores)
 
 
 @case("sparse.shared-kv")
@@ -178,28 +188,39 @@ def shared_kv(make: Inputs) -> Work:
 
 @case("sparse.estimator")
 def estimator(make: Inputs) -> Work:
-    """Near ties make the masks differ, so each side gives the share of blocks that it keeps."""
+    """Each side gives its mask, and the share of blocks that it keeps."""
     length, stride, scale, threshold = make.size(cpu=2048, gpu=16384), 8, 0.05, 0.7
-    count, group = length // PAGE, PAGE // stride
+    count, group, heads = length // PAGE, PAGE // stride, make.size(cpu=4, gpu=16)
+    q, k = (make.normal(1, length, heads, 128) for _ in range(2))
 
-    def eager(q: Tensor, k: Tensor) -> Tensor:
+    def masses(q: Tensor, k: Tensor) -> Tensor:
         rows = q.unflatten(1, (-1, stride)).flip(2).permute(0, 3, 1, 2, 4).flatten(3)
         columns = k.unflatten(1, (-1, stride)).permute(0, 3, 1, 2, 4).flatten(3)
         shares = ((rows @ columns.mT).float() * scale).softmax(3)
-        mass = shares.view(-1, count, group, count, group).sum((2, 4))
-        ranked, order = mass.sort(descending=True)
+        return shares.view(-1, count, group, count, group).sum((2, 4))
+
+    def eager(q: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
+        ranked, order = masses(q, k).sort(descending=True)
         running = ranked.cumsum(2)
         chosen = running - ranked < threshold * running[..., -1:]
-        return torch.zeros_like(chosen).scatter_(2, order, chosen).float().mean()
+        mask = torch.zeros_like(chosen).scatter_(2, order, chosen)
+        return mask, mask.float().mean()
 
-    def ours(q: Tensor, k: Tensor) -> Tensor:
+    def ours(q: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
         plain = {"causal": False, "keep_first": False, "keep_last": False}
-        return (
-            serving.estimate_blocks(q, k, scale=scale, threshold=threshold, **plain).float().mean()
-        )
+        mask = serving.estimate_blocks(q, k, scale=scale, threshold=threshold, **plain)
+        return mask, mask.float().mean()
 
-    heads = make.size(cpu=4, gpu=16)
-    return Work(eager, ours, tuple(make.normal(1, length, heads, 128) for _ in range(2)))
+    def departures(mask: Tensor) -> Tensor:
+        """All 1 where a row keeps its heaviest blocks, enough of them, and none too many."""
+        mass = masses(q.float(), k.float())
+        kept = mask.view_as(mass).bool()
+        lightest, covered = mass.where(kept, math.inf).amin(2), (mass * kept).sum(2)
+        needed = threshold * mass.sum(2)
+        ratios = (mass * ~kept).amax(2) / lightest, needed / covered, (covered - lightest) / needed
+        return torch.stack(ratios).clamp(min=1)
+
+    return Work(eager, ours, (q, k), essence=departures)
 
 
 @case("sparse.block-prefill")

@@ -142,13 +142,18 @@ def shared_experts(make: Inputs) -> Work:
 
 @case("residual.identity-experts")
 def identity_experts(make: Inputs) -> Work:
-    def eager(x: Tensor, experts: Tensor, weights: Tensor, real: int) -> Tensor:
+    """The first call, which is compared, clears the identities. Later ones move the same rows."""
+
+    def eager(x: Tensor, experts: Tensor, weights: Tensor, real: int) -> tuple[Tensor, ...]:
         identity = experts >= real
         out = x * (weights * identity).sum(1, keepdim=True)
         experts.masked_fill_(identity, 0)
         weights.masked_fill_(identity, 0)
-        return out
+        return out, experts, weights
+
+    def ours(x: Tensor, experts: Tensor, weights: Tensor, real: int) -> tuple[Tensor, ...]:
+        return serving.identity_experts(x, experts, weights, real), experts, weights
 
     x = rows(make)
     arguments = x, make.integers(0, 96, len(x), 8), make.normal(len(x), 8), 64
-    return Work(eager, serving.identity_experts, arguments, 2 * x.nbytes)
+    return Work(eager, ours, arguments, 2 * x.nbytes)

@@ -28,7 +28,9 @@ class Work:
     arguments: tuple[Any, ...]
     traffic: int = 0  # The bytes that must be read and written, where that is the limit.
     tolerance: float = 2e-2
-    capturable: bool = True
+    # Where ties let right answers differ: turns each side's first result, untimed, into what all
+    # right answers share.
+    essence: Callable[[torch.Tensor], torch.Tensor] | None = None
 
 
 class Inputs:
