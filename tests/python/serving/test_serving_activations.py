@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from basics import sigmoid
 from kernel_check import close, exact, host, normal, tensor
 
 import rushlight as torch
@@ -14,10 +15,6 @@ from rushlight._npu.sgl_kernel_npu.moe.mul_add import mul_add
 from rushlight._npu.sgl_kernel_npu.moe.zero_experts_compute_identity import (
     zero_experts_compute_identity_triton,
 )
-
-
-def sigmoid(x):
-    return 1 / (1 + np.exp(-x))
 
 
 def oai(gate, up):

@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+from basics import sigmoid
 from kernel_check import blank, close, exact, host, normal, rng, tensor
 
 import rushlight as torch
@@ -32,10 +33,6 @@ RULES = [serving.delta_rule, serving.chunked_delta_rule]
 
 def unit(x):
     return x / np.sqrt((x * x).sum(-1, keepdims=True) + 1e-6)
-
-
-def sigmoid(x):
-    return 1 / (1 + np.exp(-x))
 
 
 def formula(q, k, v, g, beta, state, scale=None):

@@ -2,17 +2,12 @@
 
 import numpy as np
 import pytest
+from basics import LONG, longs
 from kernel_check import UNWRITTEN, blank, exact, host, rng, tensor
 
 import rushlight as torch
 from rushlight import serving
 from rushlight._npu.sgl_kernel_npu import sample, speculative
-
-LONG = torch.int64
-
-
-def longs(*values):
-    return [tensor(value, LONG) for value in values]
 
 
 def draft(nodes, topk):

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from basics import sigmoid
 from kernel_check import blank, close, exact, host, normal, rng, tensor
 
 import rushlight as torch
@@ -23,10 +24,6 @@ EPS = 1e-2
 
 def rms(x):
     return x / np.sqrt((x * x).mean(-1, keepdims=True) + EPS)
-
-
-def silu(x):
-    return x / (1 + np.exp(-x))
 
 
 def nearest_steps(got, want):
@@ -118,7 +115,7 @@ def test_gated_norm(group, gate_last, is_rms):
     y, means, factors = layernorm_gated.layer_norm_fwd_npu(
         x, weight, bias, EPS, z, out, group, gate_last, is_rms
     )
-    gate = silu(host(z))
+    gate = host(z) * sigmoid(host(z))
     groups = (host(x) * (1 if gate_last else gate)).reshape(37, -1, group or 72)
     if is_rms:
         assert means is None

@@ -2,18 +2,13 @@
 
 import numpy as np
 import pytest
+from basics import LONG, longs
 from kernel_check import UNWRITTEN, blank, exact, host, integers, normal, rng, tensor
 
 import rushlight as torch
 from rushlight import serving
 from rushlight._npu.sgl_kernel_npu import kvcacheio
 from rushlight._npu.sgl_kernel_npu.mem_cache.allocator import alloc_extend_kernel
-
-LONG = torch.int64
-
-
-def longs(*values):
-    return [tensor(value, LONG) for value in values]
 
 
 def allocated(old, new, last, free, page):
