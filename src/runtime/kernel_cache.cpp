@@ -15,6 +15,7 @@
 
 #include "rushlight/base/build_id.h"
 #include "rushlight/base/environment.h"
+#include "rushlight/base/stack.h"
 #include "rushlight/ir/printer.h"
 #include "rushlight/runtime/allocator.h"
 #include "rushlight/runtime/compiling.h"
@@ -176,16 +177,22 @@ Hash key_of(const ir::Function& function, std::string_view target) {
   return XXH3_128bits(text.data(), text.size());
 }
 
-std::string compile_making_room(FunctionRef<std::string()> compile) {
-  try {
+std::string compile_making_room(const ir::Function& function, FunctionRef<std::string()> compile) {
+  // Passes recurse along chains of values.
+  const size_t stack = (size_t{1} << 20) + 1024 * function.types.size();
+  const auto attempt = [&] {
     const Compiling compiling;
-    return compile();
+    std::string binary;
+    with_stack(stack, [&] { binary = compile(); });
+    return binary;
+  };
+  try {
+    return attempt();
   } catch (const Error& error) {
     if (error.kind() != OutOfMemoryError) throw;
   }
   empty_cache(kCPU);
-  const Compiling compiling;
-  return compile();
+  return attempt();
 }
 
 }  // namespace
@@ -211,7 +218,7 @@ std::string cached_binary(const ir::Function& function, std::string_view target,
       return std::move(*binary);
     }
   }
-  std::string binary = compile_making_room(compile);
+  std::string binary = compile_making_room(function, compile);
   ++compiled_count;
   compile_nanoseconds += std::chrono::nanoseconds(elapsed()).count();
   report("compiled");

@@ -2,6 +2,7 @@
 
 #include "rushlight/base/blocking.h"
 #include "rushlight/base/interrupt.h"
+#include "rushlight/base/stack.h"
 #include "rushlight/base/thread_pool.h"
 #include "rushlight/ops/creation/copy.h"
 #include "rushlight/ops/creation/ranges.h"
@@ -13,6 +14,8 @@ namespace {
 
 /// A batch of fewer bytes is done sooner than other threads could start.
 constexpr int64_t kWorthSharing = 8192;
+/// Eigen keeps buffers of up to 128 KiB on the stack, several at a time.
+constexpr size_t kStackBytes = size_t{1} << 20;
 
 DType wide_type(DType dtype) {
   return is_inexact(dtype) ? promote_types(dtype, DType::Float64) : dtype;
@@ -72,7 +75,7 @@ void HostBatch::for_each(FunctionRef<void(int64_t)> body) const {
   const auto run = [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end && !watch.is_interrupted(); ++i) {
       if (watch.is_due()) watch.ask();
-      body(i);
+      with_stack(kStackBytes, [&] { body(i); });
     }
   };
   if (count_ * bytes_ < kWorthSharing) {

@@ -7,12 +7,15 @@ import signal
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from cuda_support import SIMULATED
 from isolation import alone
 
 import rushlight as torch
+import rushlight.triton as triton
+import rushlight.triton.language as tl
 
 
 def repeat_in_background(*steps):
@@ -196,3 +199,37 @@ def test_a_forked_child_is_told_about_cuda_and_keeps_the_cpu():
         del x, event, use
         sys.exit(torch.ones(10**6).sum().item() != 10**6)
     assert os.waitpid(child, 0)[1] == 0 and x.sum().item() == 8
+
+
+def on_a_stack_of(size, work):
+    threading.stack_size(size)
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(work).result()
+
+
+@alone(cold=True)
+def test_compiling_and_factorising_on_a_small_stack():
+    @triton.jit
+    def chain(x):
+        value = tl.load(x + tl.arange(0, 16))
+        for _ in tl.static_range(750):
+            value = -value * value + 1
+        tl.store(x + tl.arange(0, 16), value)
+
+    x, a = torch.ones(16), torch.randn(200, 200, dtype=torch.float64)
+    on_a_stack_of(2**17, lambda: chain[(1,)](x))
+    assert x.tolist() == [1] * 16
+    u, s, vh = on_a_stack_of(2**17, lambda: torch.linalg.svd(a))
+    torch.testing.assert_close(u * s @ vh, a)
+    with pytest.raises(RuntimeError, match="pivots"):
+        pivots = torch.tensor([1, -2], dtype=torch.int32)
+        on_a_stack_of(2**17, lambda: torch.linalg.ldl_solve(a[:2, :2], pivots, a[:2, :2]))
+
+
+@alone
+def test_backward_passes_that_nest_without_end_on_a_small_stack():
+    x = torch.ones(4, requires_grad=True)
+    y = x.exp().sum()
+    x.register_hook(lambda _: y.backward(retain_graph=True))
+    with pytest.raises(RecursionError):
+        on_a_stack_of(2**18, lambda: y.backward(retain_graph=True))
