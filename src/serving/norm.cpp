@@ -190,6 +190,7 @@ Normalized normalize(const Norm& problem) {
       .scales = made(q.per_row, leading, ir::f32),
       .means = made(p.with_moments && p.kind == NormKind::Layer, {groups, rows}, real),
       .factors = made(p.with_moments, {groups, rows}, real)};
+  if (length == 0 && !q.per_row && !p.with_moments) return result;
 
   Tensors copies;
   const auto given = [&](const Tensor& tensor) { return ops::uniform_rows(tensor, copies); };

@@ -41,6 +41,7 @@ Tensor run_identity_experts(const Tensor& input, const Tensor& experts, const Te
                  kMostChoices, experts.size(1));
   Writes writes("identity_experts", {experts, weights});
   Tensor out = Tensor::empty(input.sizes(), input.dtype(), checks.device());
+  if (out.numel() == 0 && experts.numel() == 0) return out;
   kIdentityExpertsRow.launch({input.size(0)}, writes.apart(input), loose(experts), loose(weights),
                              out, real_experts, filler,
                              std::max<int64_t>(next_power_of_2(experts.size(1)), 32));

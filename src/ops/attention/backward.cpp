@@ -202,6 +202,10 @@ Tensors flash_attention_backward(const Attention& attention, const Tensor& grad,
   const AttentionTiling for_keys = choose_tiling(attention, true);
   const int64_t heads = query.size(0) * query.size(1);
   const int64_t key_heads = key.size(0) * key.size(1);
+  const Tensor key_grad = empty_heads_like(key, key.size(3), key.dtype());
+  const Tensor value_grad = empty_heads_like(attention.value, attention.value.size(3), key.dtype());
+  if (query.numel() == 0 && key_grad.numel() == 0 && value_grad.numel() == 0)
+    return {empty_heads_like(query, query.size(3), query.dtype()), key_grad, value_grad};
 
   const Tensor rows_of_grad = grad.stride(3) == 1 ? grad : contiguous(grad);
   const Tensor deltas = Tensor::empty(query.sizes().first(3), statistics.dtype(), device);
@@ -214,8 +218,6 @@ Tensors flash_attention_backward(const Attention& attention, const Tensor& grad,
                             rows_of_grad, statistics, deltas,          attention.seed};
   const List<Strided> input_list(inputs, std::size(inputs));
   const SmallVector<Argument, 4> arguments = score_arguments(attention);
-  const Tensor key_grad = empty_heads_like(key, key.size(3), key.dtype());
-  const Tensor value_grad = empty_heads_like(attention.value, attention.value.size(3), key.dtype());
 
   // One pass does five products for each block where two do seven, but shares out only whole heads.
   if (!simt && 7 * key_heads >= 5 * round_up(key_heads, parallelism(device))) {

@@ -200,7 +200,7 @@ Tensors flash_attention(const Attention& attention, bool keep_statistics) {
   Strided out = results[0];
   const Shape& sizes = query.sizes;
   if (keep_statistics) results[1] = Tensor::empty({sizes[0], sizes[1], 2, sizes[2]}, real, device);
-  if (sizes[0] * sizes[1] * sizes[2] == 0) return results;
+  if (results[keep_statistics ? 1 : 0].numel() == 0) return results;
 
   const bool may_regroup = (chip(device).simt || must_be_deterministic) && !keep_statistics &&
                            !attention.causal && !attention.seed.defined();

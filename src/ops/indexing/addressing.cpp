@@ -490,6 +490,11 @@ void write_at(std::string_view op, const Tensor& table, const Addressing& addres
   check_devices(op, table, addressing);
   if (checked_product(addressing.sizes) == 0 || table.device().is_meta()) return;
   common_device(op, {table, values});
+  // Every index is bad, and only a CPU would stop at the first.
+  if (table.numel() == 0 && !table.device().is_cpu()) {
+    throw_error(addressing.bounds.error,
+                format("{}: every index is out of bounds for the shape {}", op, table.sizes()));
+  }
   for (size_t i = 0; i < addressing.indices.size(); ++i) {
     const Tensor& index = addressing.indices[i].values;
     if (!may_overlap(table, index)) continue;

@@ -169,6 +169,7 @@ Tensor complex_rms_norm(const Norm& norm) {
 Tensor normalize(const Norm& norm, const Tensor& means = {}, const Tensor& rstds = {}) {
   RowSpace space = checked_rows(norm);
   Tensor out = Tensor::empty(norm.input.sizes(), norm.input.dtype(), norm.input.device());
+  if (out.numel() == 0 && !means.defined()) return out;
   kNorm.launch(space.grid(), space.whole(norm.input), space.per_column(norm.weight),
                space.per_column(norm.bias), space.whole(out), space.per_row(means),
                space.per_row(rstds), Argument(norm.eps, norm.real()), space.per_program(),
@@ -208,6 +209,7 @@ Tensors fused_backward(const Tensor& grad, const Tensor& input, IntList shape, c
   const Tensor rstds = moment(for_parameters);
   Tensors gradients(3);
   if (for_input) gradients[0] = Tensor::empty(input.sizes(), input.dtype(), input.device());
+  if (input.numel() == 0 && !for_parameters) return gradients;
   const Strided grad_rows = space.whole(grad);
   const Strided input_rows = space.whole(input);
   kNormBackward.launch(space.grid(), grad_rows, input_rows, space.per_column(weight),

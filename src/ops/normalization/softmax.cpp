@@ -80,6 +80,7 @@ Tensor run_backward(const Tensor& grad, const Tensor& result, int64_t dim, DType
         .detached();
   }
   const Tensor out = Tensor::empty(result.sizes(), input_dtype, result.device());
+  if (out.numel() == 0) return out;
   kSoftmaxBackward.launch(space.grid(), space.whole(grad), space.whole(result), space.whole(out),
                           space.per_program(), space.tiling(), kLog);
   return out;

@@ -2,6 +2,7 @@
 #include "rushlight/ops/pointwise/unary.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "rushlight/ops/creation/copy.h"
 #include "rushlight/ops/creation/factories.h"
@@ -137,7 +138,10 @@ Tensor differences(const Tensor& self, int64_t n, int64_t dim, const Tensor& pre
   }
   if (n == 0) return clone(self);
   Tensor result = parts.size() > 1 ? cat(parts, dim) : self;
-  for (n = std::clamp<int64_t>(result.size(dim), 1, n); n > 0; --n) {
+  n = std::clamp<int64_t>(result.size(dim), 1, n);
+  // Without elements only the length changes, and one step can take it the rest of the way.
+  if (result.numel() == 0) result = slice(result, dim, std::exchange(n, 1) - 1);
+  for (; n > 0; --n) {
     const Tensor later = slice(result, dim, 1);
     const Tensor earlier = slice(result, dim, 0, -1);
     result = result.dtype() == DType::Bool ? ne(later, earlier) : later - earlier;

@@ -97,3 +97,8 @@ def test_any_synchronisation_raises_once(wait):
 def test_bincount_of_a_negative_value():
     with pytest.raises(BAD, match=r"^bincount"):
         indices(-1).bincount().cpu()
+
+
+def test_a_write_into_an_empty_dimension_is_refused_at_once():
+    with pytest.raises(IndexError, match=r"^index_fill.*out of bounds"):
+        torch.empty(0, 2**40, device="cuda").index_fill_(0, indices(3), 1)

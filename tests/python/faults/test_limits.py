@@ -1,6 +1,7 @@
 """What docs/limits.md states: just within a limit works, and past it is refused."""
 
 import pytest
+from isolation import alone
 
 import rushlight as torch
 import rushlight.triton as triton
@@ -46,6 +47,24 @@ def test_element_count():
             attempt()
     with pytest.raises(MemoryError):
         torch.tensor([[[[0] * 10**4] * 10**4] * 10**4] * 10**4)
+
+
+@alone
+def test_countless_empty_rows_take_no_time():
+    layers = torch.nn.functional
+    for op in (
+        lambda x: x.softmax(-1),
+        lambda x: x.log_softmax(-1),
+        lambda x: layers.layer_norm(x, [0]),
+        lambda x: layers.rms_norm(x, [0]),
+        lambda x: layers.group_norm(x, 1),
+        lambda x: layers.scaled_dot_product_attention(x.mT, x.mT, x.mT).mT,
+    ):
+        x = torch.empty(2**40, 2, 4, 0, requires_grad=True)
+        y = op(x)
+        assert y.shape == torch.autograd.grad(y, x, y)[0].shape == x.shape
+    for order, left in [(1, 2**40 - 1), (2**39, 2**39), (2**41, 0)]:
+        assert torch.empty(0, 2**40).diff(order).shape == (0, left)
 
 
 @triton.jit
