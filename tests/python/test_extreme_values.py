@@ -115,3 +115,54 @@ def test_few_indices_of_a_huge_triangle(torch):
     yield torch.tril_indices(3, 10**12), torch.triu_indices(10**12, 3)
     for offset in range(-5, 6):
         yield torch.tril_indices(3, 4, offset), torch.triu_indices(4, 3, offset, dtype=torch.int32)
+
+
+@like_pytorch
+def test_slopes_of_large_integers(torch):
+    times = 1_700_000_000 + torch.tensor([0, 3, 4, 9, 11])
+    yield torch.gradient(times), torch.gradient(times, spacing=0.5)
+    yield torch.gradient(times.int().expand(2, -1), dim=1)
+
+
+@pytest.mark.parametrize("spacing", [2, (rushlight.tensor([0.0, 1, 3, 4, 8]),)])
+def test_slopes_of_integers_ignore_an_offset(spacing):
+    steps = rushlight.tensor([0, 3, 4, 9, 11])
+    (found,) = rushlight.gradient(steps + 2**60, spacing=spacing, edge_order=2)
+    (expected,) = rushlight.gradient(steps.double(), spacing=spacing, edge_order=2)
+    assert found.tolist() == pytest.approx(expected.tolist(), rel=1e-5)
+
+
+@like_pytorch
+def test_a_nan_reaches_the_gradient_of_smooth_l1_loss(torch):
+    x = torch.tensor([math.nan, math.inf, -math.inf, 0.5, 1, -3], requires_grad=True)
+    loss = torch.nn.functional.smooth_l1_loss(x, torch.zeros(6), reduction="sum")
+    return torch.autograd.grad(loss, x)
+
+
+@pytest.mark.parametrize(("reduce", "sign"), [("amax", -1), ("amin", 1)])
+@like_pytorch
+def test_an_infinite_extreme_keeps_its_whole_gradient(torch, reduce, sign):
+    start = torch.zeros(4, requires_grad=True)
+    source = (sign * torch.tensor([math.inf] * 4 + [2])).requires_grad_()
+    for op in (start.scatter_reduce, start.index_reduce):
+        result = op(0, torch.tensor([0, 1, 1, 2, 2]), source, reduce, include_self=False)
+        yield result, torch.autograd.grad(result, (start, source), torch.ones(4))
+
+
+@like_pytorch
+def test_a_selected_number_must_fit_the_dtype(torch):
+    mask, x = torch.tensor([True, False]), torch.tensor([1, 2], dtype=torch.uint8)
+    yield torch.where(mask, x, 255), torch.where(mask, x, -1), torch.where(mask, x, 300.0)
+    yield torch.where(mask, x, torch.tensor(300))
+    yield outcome(lambda: torch.where(mask, x, 300))
+    yield outcome(lambda: torch.where(mask, 2**31, x.int()))
+
+
+def test_searching_for_a_number_that_the_dtype_cannot_hold():
+    small = rushlight.tensor([0, 44, 255], dtype=rushlight.uint8)
+    halves = rushlight.tensor([0, 65504, math.inf], dtype=rushlight.float16)
+    for sequence, number, place in [(small, 300, 3), (small, -1, 0), (halves, 1e5, 2)]:
+        assert rushlight.bucketize(number, sequence).item() == place
+        assert rushlight.searchsorted(sequence, number, right=True).item() == place
+        assert not rushlight.isin(sequence, number).any()
+        assert rushlight.isin(number, sequence, invert=True)

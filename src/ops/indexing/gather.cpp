@@ -101,8 +101,9 @@ struct Groups {
 
 /// Operands that tie for the extreme share the gradient.
 Tensors extreme_gradients(const Groups& groups, const Tensor& grad, const Tensor& self,
-                          const Tensor& src, const Tensor& result) {
-  const Tensor self_wins = to_dtype(eq(self, result), grad.dtype());
+                          const Tensor& src, const Tensor& result, bool include_self) {
+  Tensor self_wins = to_dtype(eq(self, result), grad.dtype());
+  if (!include_self) self_wins = scatter_value(self_wins, groups.dim, groups.index, 0);
   const Tensor src_wins = to_dtype(eq(src, groups.for_src(result)), grad.dtype());
   const Tensor share = grad / groups.total(self_wins, src_wins);
   return {self_wins * share, src_wins * groups.for_src(share)};
@@ -130,43 +131,46 @@ Tensors product_gradients(const Groups& groups, const Tensor& grad, const Tensor
 }
 
 void derive_scatter(Recorder& r, const Tensor& self, int64_t dim, const Tensor& index,
-                    const Tensor& src, Update update) {
+                    const Tensor& src, Update update, bool include_self) {
   r.holomorphic();
   if (update == Update::Assign || update == Update::Add || index.numel() == 0) {
     derive_linear(r, self, dim, index, src, update == Update::Add);
     return;
   }
-  r.gradients({self, src},
-              [dim, update, self = r.save(self), index = r.save(index), src = r.save(src),
-               result = r.save(update == Update::Multiply ? Tensor() : r.result())](
-                  const Gradients& grads) {
-                const Groups groups{dim, *index};
-                const Tensor used = fit_to(*src, groups.index.sizes());
-                Tensors found = update == Update::Multiply
-                                    ? product_gradients(groups, grads[0], *self, used)
-                                    : extreme_gradients(groups, grads[0], *self, used, *result);
-                found[1] = fit_to(found[1], (*src).sizes());
-                return found;
-              });
+  r.gradients({self, src}, [dim, update, include_self, self = r.save(self), index = r.save(index),
+                            src = r.save(src),
+                            result = r.save(update == Update::Multiply ? Tensor() : r.result())](
+                               const Gradients& grads) {
+    const Groups groups{dim, *index};
+    const Tensor used = fit_to(*src, groups.index.sizes());
+    Tensors found = update == Update::Multiply
+                        ? product_gradients(groups, grads[0], *self, used)
+                        : extreme_gradients(groups, grads[0], *self, used, *result, include_self);
+    found[1] = fit_to(found[1], (*src).sizes());
+    return found;
+  });
 }
 
-/// `update` is an Update.
-const Op<Tensor(const Tensor&, int64_t, const Tensor&, const Tensor&, int64_t)> kScatterUpdate{
-    "_scatter_update(Tensor self, int dim, Tensor index, Tensor src, int update) -> Tensor",
-    {.kernel = on_contiguous_copy<kScatterUpdate>,
-     .in_place =
-         [](const Tensor& self, int64_t dim, const Tensor& index, const Tensor& src,
-            int64_t update) {
-           if (update < 0 || update > static_cast<int64_t>(Update::Max))
-             fail("scatter: there is no update {}", update);
-           scatter_into(self, dim, index, src, static_cast<Update>(update));
-         },
-     .derivative =
-         [](Recorder& r, const Tensor& self, int64_t dim, const Tensor& index, const Tensor& src,
-            int64_t update) {
-           derive_scatter(r, self, dim, index, src, static_cast<Update>(update));
-         },
-     .forms = kHidden}};
+/// `update` is an Update. Without `include_self`, the indexed elements of `self` hold its identity,
+/// which takes no share of the gradient even if it ties for the extreme.
+const Op<Tensor(const Tensor&, int64_t, const Tensor&, const Tensor&, int64_t, bool)>
+    kScatterUpdate{
+        "_scatter_update(Tensor self, int dim, Tensor index, Tensor src, int update, "
+        "bool include_self) -> Tensor",
+        {.kernel = on_contiguous_copy<kScatterUpdate>,
+         .in_place =
+             [](const Tensor& self, int64_t dim, const Tensor& index, const Tensor& src,
+                int64_t update, bool) {
+               if (update < 0 || update > static_cast<int64_t>(Update::Max))
+                 fail("scatter: there is no update {}", update);
+               scatter_into(self, dim, index, src, static_cast<Update>(update));
+             },
+         .derivative =
+             [](Recorder& r, const Tensor& self, int64_t dim, const Tensor& index,
+                const Tensor& src, int64_t update, bool include_self) {
+               derive_scatter(r, self, dim, index, src, static_cast<Update>(update), include_self);
+             },
+         .forms = kHidden}};
 
 Update update_named(std::string_view reduce) {
   if (reduce == "sum" || reduce == "mean") return Update::Add;
@@ -201,7 +205,8 @@ Tensor reduced(const Tensor& self, int64_t dim, const Tensor& index, const Tenso
   }
   const Tensor start =
       include_self ? self : scatter_value(self, dim, index, identity_of(update, self.dtype()));
-  Tensor result = kScatterUpdate(start, dim, index, src, static_cast<int64_t>(update));
+  Tensor result =
+      kScatterUpdate(start, dim, index, src, static_cast<int64_t>(update), include_self);
   if (reduce != "mean") return result;
   if (self.dtype() == DType::Bool)
     fail<NotImplementedError>("scatter_reduce: there is no mean of {}", self.dtype());
@@ -255,7 +260,7 @@ const Op<Tensor(const Tensor&, int64_t, const Tensor&, const Tensor&, OptionalTe
      .derivative =
          [](Recorder& r, const Tensor& self, int64_t dim, const Tensor& index, const Tensor& src,
             OptionalText reduce) {
-           derive_scatter(r, self, dim, index, src, legacy_update(reduce));
+           derive_scatter(r, self, dim, index, src, legacy_update(reduce), true);
          },
      .forms = kAllForms}};
 

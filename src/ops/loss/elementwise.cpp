@@ -34,8 +34,10 @@ const Pointwise kHuber{Unlisted(),
                        {.forward =
                             [](Tile x, Tile y, Tile width, Tile scale) {
                               const Tile distance = ir::abs(x - y);
-                              return scale * ir::where(distance < width, 0.5 * ir::square(x - y),
-                                                       width * (distance - 0.5 * width));
+                              // NaN takes the square, whose gradient is NaN too.
+                              return scale * ir::where(distance >= width,
+                                                       width * (distance - 0.5 * width),
+                                                       0.5 * ir::square(x - y));
                             },
                         .accepts = kFloats}};
 

@@ -58,6 +58,8 @@ struct Pointwise::Plan {
       if (argument.is_none()) {
         operands.note(MapOperands::kAbsent);
       } else if (argument.is_scalar()) {
+        // A number that a mask selects becomes an element as it is, so it must not wrap.
+        if (op.definition_.masks != 0 && is_integer(common)) argument.scalar().check_fits(common);
         add_number(op, i, argument.scalar());
       } else if (argument.tensor().device() == device && !is_unrounded(op, i, argument.tensor())) {
         add_tensor(argument.tensor());

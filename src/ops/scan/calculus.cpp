@@ -27,10 +27,14 @@ Tensor laid_along(const Tensor& vector, int64_t dim, int64_t rank) {
   return reshape(vector, sizes);
 }
 
-/// The gaps between coordinates. Those of integers are taken exactly.
+/// In the dtype for taking differences. Those of integers are taken exactly.
+Tensor for_differences(const Tensor& x, DType compute) {
+  return to_dtype(x, is_inexact(x.dtype()) ? promote_types(x.dtype(), compute) : DType::Int64);
+}
+
+/// The gaps between neighbours.
 Tensor gaps_of(const Tensor& x, int64_t dim, DType compute) {
-  const DType exact = is_inexact(x.dtype()) ? promote_types(x.dtype(), compute) : DType::Int64;
-  return to_dtype(diff(to_dtype(x, exact), 1, dim), compute);
+  return to_dtype(diff(for_differences(x, compute), 1, dim), compute);
 }
 
 /// `spacing` is the coordinates of the samples, or the one gap between them.
@@ -84,22 +88,26 @@ Tensor slopes_along(const Tensor& samples, const Box& spacing, int64_t dim, int6
     fail("gradient: expected {} coordinates, but got shape {}", length, spacing.tensor().sizes());
   }
   const DType dtype = quotient_type("gradient", samples, spacing);
-  const Tensor y = to_dtype(samples, compute_type(dtype));
+  const DType compute = compute_type(dtype);
+  const Tensor y = for_differences(samples, compute);
   const auto part = [&](const Tensor& x, int64_t start, OptionalInt end) {
     return slice(x, dim, start, end);
   };
   if (even) {
-    const Tensor inner = (part(y, 2, {}) - part(y, 0, -2)) / 2;
-    Tensor first = part(y, 1, 2) - part(y, 0, 1);
-    Tensor last = part(y, -1, {}) - part(y, -2, -1);
+    const auto rise = [&](int64_t start, OptionalInt end) {
+      return gaps_of(part(y, start, end), dim, compute);
+    };
+    const Tensor inner = to_dtype(part(y, 2, {}) - part(y, 0, -2), compute) / 2;
+    Tensor first = rise(0, 2);
+    Tensor last = rise(-2, {});
     if (edge_order == 2) {
-      first = first * 1.5 - (part(y, 2, 3) - part(y, 1, 2)) / 2;
-      last = last * 1.5 - (part(y, -2, -1) - part(y, -3, -2)) / 2;
+      first = first * 1.5 - rise(1, 3) / 2;
+      last = last * 1.5 - rise(-3, -1) / 2;
     }
     return to_dtype(cat({first, inner, last}, dim) / spacing, dtype);
   }
-  const Tensor gaps = gaps_of(laid_along(spacing.tensor(), dim, y.dim()), dim, y.dtype());
-  const Tensor chords = diff(y, 1, dim) / gaps;
+  const Tensor gaps = gaps_of(laid_along(spacing.tensor(), dim, y.dim()), dim, compute);
+  const Tensor chords = gaps_of(y, dim, compute) / gaps;
   // Each parabola's slope is a blend of those of its two chords.
   const Tensor left = part(chords, 0, -1);
   const Tensor right = part(chords, 1, {});

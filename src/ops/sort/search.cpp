@@ -1,6 +1,7 @@
 // Ops that look for each element of one tensor among those of another.
 
 #include <bit>
+#include <cmath>
 
 #include "rushlight/ops/creation/copy.h"
 #include "rushlight/ops/creation/factories.h"
@@ -64,6 +65,20 @@ Strided flat(const Tensor& tensor) {
   return array;
 }
 
+/// The operands' common dtype, or a wider one if a number would wrap around or overflow in that.
+DType comparison_type(const Box& a, const Box& b) {
+  const DType dtype = result_type({a, b});
+  if (a.is_tensor() && b.is_tensor()) return dtype;
+  const Scalar number = (a.is_tensor() ? b : a).scalar();
+  if (is_integer(dtype)) {
+    const uint64_t bits = number.bits(dtype);
+    return Scalar::read(&bits, dtype).to_int() == number.to_int() ? dtype : DType::Int64;
+  }
+  const double size = std::fabs(number.real());
+  const bool overflows = is_float(dtype) && std::isfinite(size) && size > largest_float(dtype);
+  return overflows ? DType::Float64 : dtype;
+}
+
 Tensor contiguous_as(const Box& operand, DType dtype, Device device) {
   if (operand.is_tensor()) return contiguous(to_dtype(operand.tensor(), dtype));
   return full({}, operand.scalar(), {dtype, device});
@@ -86,7 +101,7 @@ Tensor search(const Tensor& sequence, const Box& sought, bool out_int32, bool ri
   const int64_t length = sequence.size(-1);
   if (out_int32 && length > std::numeric_limits<int32_t>::max())
     fail("searchsorted: int32 cannot index a sequence of {}", length);
-  const DType dtype = result_type({sequence, sought});
+  const DType dtype = comparison_type(sequence, sought);
   const Tensor values = contiguous_as(sought, dtype, device);
   const Tensor bounds = contiguous_as(sequence, dtype, device);
   Tensor result = Tensor::empty(values.sizes(), out_int32 ? ir::i32 : i64, device);
@@ -120,7 +135,7 @@ Tensor is_in(const Box& elements, const Box& test_elements, bool, bool invert) {
   if (!elements.is_tensor() && !test_elements.is_tensor())
     fail<TypeError>("isin: one of the operands must be a tensor");
   const Device device = (elements.is_tensor() ? elements : test_elements).tensor().device();
-  const DType dtype = result_type({elements, test_elements});
+  const DType dtype = comparison_type(elements, test_elements);
   const Tensor values = contiguous_as(elements, dtype, device);
   const Tensor candidates = contiguous_as(test_elements, dtype, device);
   common_device("isin", {values, candidates});
