@@ -26,7 +26,9 @@ REFUSALS = {
 }
 # Their derivatives read an input where PyTorch's read an intermediate result. And PyTorch misses
 # writes through a view with a dtype.
-SAVING_MORE = r"l1_loss|cross_entropy|rms_norm|remainder| % |copysign|scaled_dot_|view\(torch| @ "
+SAVING_MORE = (
+    r"l1_loss|cross_entropy|rms_norm|remainder| % |copysign|scaled_dot_|view\(torch| @ |^[-\w.]+ / "
+)
 # One library looks for these faults before all others.
 FIRST_CHECKS = (
     "single memory location|more than 1 value per channel|have the destination's dtype"
@@ -92,6 +94,9 @@ class Difference:
             self._says("another view of its base") or not self.inputs[0].requires_grad
         ):
             return "we let a part of a split gain a history"
+        base = self.inputs[0]._base if self.inputs else None
+        if self._says("leaf Variable") and base is not None and not base.is_leaf:
+            return "PyTorch takes a view for a leaf, though its base has gained a history"
         if self._says("does not require grad") and self._follows("gradient"):
             return "a constant gradient has a graph in one library"
         if self._is_degenerate() and not self._says("leaf Variable|ZeroDivision"):
