@@ -83,3 +83,11 @@ def test_one_row_is_cut_along_the_depth(dtype: str, threads: int) -> None:
         exact = rushlight.from_numpy(2 * (a.astype(np.float64) @ b) + 3 * bias).to(kind)
         result = rushlight.addmm(*tensors, alpha=2, beta=3)
         np.testing.assert_array_equal(result.float().numpy(), exact.float().numpy())
+
+
+@pytest.mark.parametrize(("m", "n"), [(1, 1), (1, 3), (3, 1), (5, 6)])
+def test_a_deep_product_keeps_its_digits(m, n):
+    rng = np.random.default_rng(0)
+    a, b = rng.random((1_000_003, m), np.float32).T, rng.random((1_000_003, n), np.float32)
+    got = rushlight.from_numpy(a) @ rushlight.from_numpy(b)
+    np.testing.assert_allclose(got.numpy(), a.astype(float) @ b.astype(float), rtol=2e-6)

@@ -212,6 +212,13 @@ int64_t parts_of_depth(const Gemm& problem) {
   return parts;
 }
 
+/// A launch would take a lone column for rows of one element, whose sum is one slow chain. The
+/// kernel gets its width from the result.
+Strided as_columns(Strided b) {
+  if (b.sizes[2] == 1 && b.strides[1] == 1) b.sizes[2] = b.strides[2] = 2;
+  return b;
+}
+
 void launch_patches(const Gemm& problem) {
   const Schedule schedule = choose_schedule(problem);
   const double work = static_cast<double>(problem.batch() * (problem.m() + kRowsPerRead)) *
@@ -220,8 +227,8 @@ void launch_patches(const Gemm& problem) {
   const Patch patch = choose_patch(problem, schedule, small ? 1 : parallelism(kCPU));
   const int64_t count = patch_count(problem, patch);
   const int64_t patches = small ? count : ceil_div(count, kMostPrograms);
-  kGemm.launch({ceil_div(count, patches)}, problem.a, problem.b, problem.bias, problem.out,
-               problem.scales, patch.height, patch.width, patches, schedule.block,
+  kGemm.launch({ceil_div(count, patches)}, problem.a, as_columns(problem.b), problem.bias,
+               problem.out, problem.scales, patch.height, patch.width, patches, schedule.block,
                choose_keeping(problem, schedule.block), choose_factor(problem));
 }
 

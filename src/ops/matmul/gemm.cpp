@@ -64,8 +64,11 @@ void store_product(const Tile& sums, const Array& bias, const Array& out, List<T
 }
 
 void gemm(const Gemm& problem) {
-  if (problem.k() > kLongestChain && must_be_deterministic && is_float(problem.dtype()))
-    return gemm_by_chains(problem);
+  // A CPU's kernels add along the whole depth in one chain, whose error grows with its length.
+  const bool is_deep = must_be_deterministic
+                           ? problem.k() > kLongestChain
+                           : problem.k() > 4 * kLongestChain && problem.device().is_cpu();
+  if (is_deep && is_float(problem.dtype())) return gemm_by_chains(problem);
   if (problem.device().is_cpu() && has_dot(problem.a.dtype)) return cpu_gemm(problem);
   if (is_float(problem.dtype()) && chip(problem.device()).simt) return simt_gemm(problem);
   launch_plain(problem);

@@ -12,7 +12,7 @@ namespace rushlight::ops {
 /// That bounds the rounding error, and gives a small result several programs.
 inline constexpr int64_t kLongestChain = 16384;
 
-/// `gemm` for floats that are deeper than that.
+/// `gemm` for floats that are deeper than that. Very deep products on a CPU take it in any mode.
 void gemm_by_chains(const Gemm& problem);
 
 }  // namespace rushlight::ops
