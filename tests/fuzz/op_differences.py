@@ -21,6 +21,7 @@ REFUSALS = {
     "PyTorch's storage has room to spare": "out of bounds for a storage",
     "we refuse a convolution with an empty result": "leaves nothing of the input",
     "PyTorch does not count the values of attention": "each key needs a value",
+    "PyTorch takes a bias of more dimensions than the result": "linear: the added tensor",
     "we refuse to fill a real tensor with a complex one": "fill is not .* for torch.complex",
     "we lack products of complex numbers at indices": "scatter is not .* for torch.complex",
 }
@@ -109,6 +110,10 @@ class Difference:
     def _in_refusal(self):
         if self._says("by an inplace") and self._follows(SAVING_MORE):
             return "we saved an input that was then overwritten"
+        if self._says("by an inplace") and self._follows(r"^gradient.*True"):
+            return "the graph of a gradient saved a tensor that was then overwritten"
+        if self._says("without overflow") and self._calls("sub.*alpha"):
+            return "PyTorch checks the range of alpha after negating it"
         if self._says("modified by an inplace") and self._follows(r"logical_\w+_\("):
             return "PyTorch does not count a logical op in place as a change"
         if self._is_degenerate() and self._says(
@@ -134,6 +139,8 @@ class Difference:
     def _in_layout(self):
         if self._calls(r"circular|replicate|reflect|pad.*-1|interpolate|torch\.cat|scaled_dot_"):
             return "PyTorch picks these strides by the kernel that it runs"
+        if self._calls("pad|conv|pool|_norm") and 1 in self.inputs[0].shape:
+            return "a dimension of size 1 leaves it open whether the channels are last"
         if self._calls(r"\.expand\(") or any(map(_has_tied_strides, self.inputs)):
             return (
                 "PyTorch lays out a result by its converted copy of an input that overlaps itself"
@@ -148,6 +155,8 @@ class Difference:
         if self.steps[-1].kind == "gradient":
             if self._follows(r"batch_norm.*\[1::2\]"):
                 return "PyTorch's gradient ignores the stride of a batch norm's weight"
+            if self._follows("scatter_reduce.*'prod'") and self._follows("complex"):
+                return "PyTorch's gradient of a complex product at indices fails gradcheck"
             if self._follows("(amax|amin)', include_self=False"):
                 return "PyTorch shares a gradient with an equal element that was left out"
         if self._calls("scaled_dot_|interpolate|conv") and self._has_huge_floats():

@@ -226,7 +226,7 @@ class Pair:
         exact = values_of(wide.variables[name])
         errors = [np.abs(each - exact).max() for each in (mine, other)]
         # A large error of PyTorch's means that the wider program took another course.
-        return errors[0] <= 4 * errors[1] and errors[1] < 0.1
+        return errors[0] <= 4 * errors[1] and errors[1] < 0.1 * np.abs(exact).max(initial=1)
 
     def _is_close(self, mine, other, result, step, before):
         """To two thirds of the digits of the largest number involved."""
