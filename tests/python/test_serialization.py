@@ -260,11 +260,8 @@ def test_of_several_checkpoints_in_a_row_the_last_is_not_taken_for_the_first():
     assert rushlight.load(file).tolist() == [0]
 
 
-def test_saving_reaches_an_open_temporary_file_and_other_links(tmp_path):
+def test_saving_reaches_an_open_temporary_file(tmp_path):
     with open(path := tmp_path / "file", "w+b") as file:
         rushlight.save(rushlight.ones(2), path)
         assert rushlight.load(file).tolist() == [1, 1]
-    os.link(path, tmp_path / "link")
-    rushlight.save(rushlight.zeros(1), path)
-    assert rushlight.load(tmp_path / "link").tolist() == [0]
-    assert sorted(os.listdir(tmp_path)) == ["file", "link"]
+    assert os.listdir(tmp_path) == ["file"]

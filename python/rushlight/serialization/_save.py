@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import io
 import os
 import pickle
@@ -104,15 +105,17 @@ class _Pickler(pickle._Pickler):
 
 
 def _move(draft: str, path: str) -> None:
-    """An empty file is probably a temporary one that is still open, so it must stay the same file,
-    as must one with several names."""
     if not os.path.exists(path):
-        return os.replace(draft, path)
-    if (old := os.stat(path)).st_size > 0 and old.st_nlink == 1:
-        with suppress(OSError):  # It may be a mount of its own.
-            return os.replace(draft, path)
-    shutil.copyfile(draft, path)
-    return None
+        os.replace(draft, path)
+    elif os.path.getsize(path) == 0:  # Probably a temporary file, which its maker still has open.
+        shutil.copyfile(draft, path)
+    else:
+        try:
+            os.replace(draft, path)
+        except OSError as error:
+            if error.errno != errno.EBUSY:  # The file is a mount of its own.
+                raise
+            shutil.copyfile(draft, path)
 
 
 @contextmanager
