@@ -153,8 +153,6 @@ class Difference:
         ):
             return "a gradient met a number that is huge or not finite"
         if self.steps[-1].kind == "gradient":
-            if self._follows(r"batch_norm.*\[1::2\]"):
-                return "PyTorch's gradient ignores the stride of a batch norm's weight"
             if self._follows("scatter_reduce.*'prod'") and self._follows("complex"):
                 return "PyTorch's gradient of a complex product at indices fails gradcheck"
             if self._follows("(amax|amin)', include_self=False"):

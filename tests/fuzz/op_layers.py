@@ -42,6 +42,8 @@ def layer(steps, x):
         groups, window = pick(1, max(channels, 1)), pick(1, 2, 3)
         options = f"stride={pick(1, 1, 2)}, padding={pick(0, window // 2)}"
         mode = pick("nearest", "bi" * (rank - 1) + "linear")
+        # PyTorch's gradient ignores the stride of a batch norm's weight.
+        packed = ".contiguous()" * steps.has_gradients
         weight = lambda first, second: like(first, second, *[window] * rank)
         makers += [
             lambda: (
@@ -55,7 +57,9 @@ def layer(steps, x):
             lambda: (
                 f"F.pad({{0}}, {[1, pick(0, 1)] * rank}, '{word('reflect replicate circular')}')"
             ),
-            lambda: f"F.batch_norm({{0}}, None, None, {like(channels)}, training=True, eps=1)",
+            lambda: (
+                f"F.batch_norm({{0}}, None, None, {like(channels)}{packed}, training=True, eps=1)"
+            ),
             lambda: f"F.group_norm({{0}}, {groups}, {like(channels)}, {like(channels)}, 1)",
             lambda: (
                 f"F.scaled_dot_product_attention({{0}}, {like(*x.shape)}, {like(*x.shape)}, "

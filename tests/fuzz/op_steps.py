@@ -250,6 +250,7 @@ class Steps:
     def view(self, x):
         (dim, size), (a, b) = self.dim_and_size(x), self.two_dims(x)
         start = self.random.randint(0, size)
+        data = " data" * (not self.has_gradients)  # A write to it would spoil gradients unnoticed.
         wider = [self.pick(*self.sizes) if n == 1 else self.pick(n, -1) for n in x.shape]
         return "{0}." + self.pick(
             f"view({self.regrouped(x.numel())})", f"reshape({self.regrouped(x.numel())})",
@@ -265,7 +266,7 @@ class Steps:
             self.pick(f"split(2, {dim})", f"chunk(2, {dim})", f"unbind({dim})",
                       f"tensor_split(2, {dim})", f"split({[start, size - start]}, {dim})")
             + f"[{self.pick(0, -1)}]",
-            self.word("t() detach() data real conj() contiguous()" + " T mT mH" * (x.ndim > 0)),
+            self.word("t() detach() real conj() contiguous()" + " T mT mH" * (x.ndim > 0) + data),
             self.word("real imag conj()") if x.is_complex() else "view_as({0})",
             f"view({self.dtype()})" if self.one_in(3) else f"swapaxes({a}, {b})",
         )  # fmt: skip

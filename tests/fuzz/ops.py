@@ -114,7 +114,10 @@ class Pair:
             ):
                 raise Parted("PyTorch raises too, on copies of what was overwritten")
             raise Mismatch("refusal", f"{ours!r}, but PyTorch does not raise")
-        if "out=" in step.code and step.writes and inputs[0].shape != before[0].shape:
+        outs = [
+            world.variables[step.operands[0]] for world in (self.ours, self.theirs) if step.writes
+        ]
+        if "out=" in step.code and any(out.shape != before[0].shape for out in outs):
             raise Parted("PyTorch deprecates resizing an out that has elements")
         if step.writes and repeats_elements(inputs[0]):
             may_fill = re.search(r"assign|\.(zero|fill)_", step.code)
