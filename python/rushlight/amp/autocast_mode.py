@@ -40,7 +40,7 @@ def get_autocast_dtype(device_type: str) -> _C.dtype:
 def set_autocast_enabled(device_type: str | bool, enabled: bool | None = None) -> None:
     """A bool alone is for CUDA."""
     if isinstance(device_type, bool) and enabled is None:
-        device_type, enabled = "cuda", device_type
+        return set_autocast_enabled("cuda", device_type)
     if not isinstance(device_type, str) or enabled is None:
         raise TypeError("set_autocast_enabled takes a device type and a bool")
     _C.set_autocast(device_type, enabled, get_autocast_dtype(device_type))
