@@ -14,6 +14,7 @@ SAFEGUARDS = (
 # Our refusals of calls that PyTorch takes.
 REFUSALS = {
     "we refuse to write unequal values to one place": "share one memory location",
+    "PyTorch misses an overlap with a source that is broadcast": "scatter: .* shares memory",
     "we refuse to overwrite a leaf, or an out with a history": (
         r"(eq|lt|logical_\w+): (out= does not support automatic|a .*leaf Variable)"
     ),

@@ -275,6 +275,8 @@ class Steps:
         return f"{{0}}[{self.index(x, self.one_in(2))}]"
 
     def restride(self, x):
+        if self.has_gradients and x._base is not None and x._base.dtype != x.dtype:
+            return self.view(x)  # Neither library follows such a view outside itself.
         room, shape = x.untyped_storage().nbytes() // x.element_size(), self.shape()[:3]
         for _ in range(8):
             strides = [self.pick(0, 1, 1, 2, 3, *self.sizes) for _ in shape]

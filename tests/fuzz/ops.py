@@ -184,7 +184,8 @@ class Pair:
             if step.kind != "gradient" or name != step.result:
                 expect("requires_grad", ours[name].requires_grad, theirs[name].requires_grad)
         mine, other = ours[step.result], theirs[step.result]
-        if other.dtype == torch.bool and (other.view(torch.uint8) > 1).any():
+        bools = [theirs[name] for name in changed if theirs[name].dtype == torch.bool]
+        if any((each.view(torch.uint8) > 1).any() for each in bools):
             raise Parted("a bool holds a byte other than 0 or 1")
         if mine.requires_grad != other.requires_grad:
             raise Parted("a constant gradient has a graph in one library")
