@@ -100,7 +100,13 @@ Allocation DeviceMemory::allocate(size_t bytes) {
 }
 
 Allocation DeviceMemory::allocate(size_t bytes, const Placement& placement) {
-  return allocate_from(placement == default_->placement ? *default_ : cache_for(placement), bytes);
+  const Allocation allocation =
+      allocate_from(placement == default_->placement ? *default_ : cache_for(placement), bytes);
+  if (placement.region == nullptr) return allocation;
+  if (const auto segments = PausableSegments::holding(allocation.data)) {
+    segments->forget(allocation.data, bytes);
+  }
+  return allocation;
 }
 
 Cache& DeviceMemory::cache_for(const Placement& placement) {

@@ -115,6 +115,7 @@ bool PausableSegments::stays_in_place() const {
 
 void PausableSegments::save(const std::vector<SegmentView>& segments, const std::string& folder) {
   if (region_.backup == Backup::None || stays_in_place()) return;
+  has_backups_ = true;
   for (const SegmentView& view : segments) {
     Ref<SavedSegment>& saved = segments_.at(view.data).saved;
     if (!saved) saved = make_ref<SavedSegment>(memory_.device(), view.size, region_.backup, folder);
@@ -131,6 +132,15 @@ void PausableSegments::restore() const {
 
 void PausableSegments::drop_backups() {
   for (auto& [start, segment] : segments_) segment.saved = {};
+  has_backups_ = false;
+}
+
+void PausableSegments::forget(const void* address, size_t bytes) {
+  if (!has_backups_) return;
+  const std::scoped_lock lock(mutex());
+  const auto* first = static_cast<const char*>(address);
+  const auto& [start, segment] = *std::prev(segments_.upper_bound(first));
+  if (segment.saved) segment.saved->forget(first - start, static_cast<int64_t>(bytes));
 }
 
 HostBytes PausableSegments::backup_of(const void* address, size_t bytes) const {
@@ -140,10 +150,11 @@ HostBytes PausableSegments::backup_of(const void* address, size_t bytes) const {
     std::memcpy(copy->data(), address, bytes);
     return {copy->data(), copy};
   }
-  const auto& [start, segment] =
-      *std::prev(segments_.upper_bound(static_cast<const char*>(address)));
-  if (!segment.saved || segment.saved->data() == nullptr) return {};
-  return {segment.saved->data() + (static_cast<const char*>(address) - start), segment.saved};
+  const auto* first = static_cast<const char*>(address);
+  const auto& [start, segment] = *std::prev(segments_.upper_bound(first));
+  const Ref<SavedSegment>& saved = segment.saved;
+  if (!saved || saved->data() == nullptr || !saved->holds(first - start)) return {};
+  return {saved->data() + (first - start), saved};
 }
 
 void PausableSegments::unmap() {

@@ -48,6 +48,8 @@ class PausableSegments : public std::enable_shared_from_this<PausableSegments> {
   void save(const std::vector<SegmentView>& segments, const std::string& folder);
   void restore() const;
   void drop_backups();
+  /// For bytes that go to a new tensor, since a backup that was kept has another's there.
+  void forget(const void* address, size_t bytes);
   /// The backup of some bytes; null if they have none in host memory.
   HostBytes backup_of(const void* address, size_t bytes) const;
 
@@ -74,6 +76,7 @@ class PausableSegments : public std::enable_shared_from_this<PausableSegments> {
   DeviceMemory& memory_;
   const Region& region_;
   std::atomic<bool> paused_ = false;
+  std::atomic<bool> has_backups_ = false;
   std::map<char*, Segment, std::less<>> segments_;
 };
 

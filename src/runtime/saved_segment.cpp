@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <system_error>
 
@@ -72,6 +73,23 @@ void SavedSegment::save(const SegmentView& segment) {
 }
 
 void SavedSegment::restore(char* segment) const { move(segment, /*saving=*/false); }
+
+bool SavedSegment::holds(int64_t offset) const {
+  return std::any_of(ranges_.begin(), ranges_.end(), [&](const Range& range) {
+    return range.offset <= offset && offset < range.offset + range.bytes;
+  });
+}
+
+void SavedSegment::forget(int64_t offset, int64_t bytes) {
+  std::vector<Range> kept;
+  for (const Range& range : ranges_) {
+    const int64_t before = std::min(range.bytes, offset - range.offset);
+    const int64_t after = std::min(range.bytes, range.offset + range.bytes - (offset + bytes));
+    if (before > 0) kept.push_back({range.offset, before});
+    if (after > 0) kept.push_back({range.offset + range.bytes - after, after});
+  }
+  ranges_ = std::move(kept);
+}
 
 void SavedSegment::move(char* segment, bool saving) const {
   std::vector<char> chunk;

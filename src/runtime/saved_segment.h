@@ -24,6 +24,8 @@ class SavedSegment final : public Shared {
   /// Takes the blocks that are in use.
   void save(const SegmentView& segment);
   void restore(char* segment) const;
+  bool holds(int64_t offset) const;
+  void forget(int64_t offset, int64_t bytes);
 
  private:
   struct Range {

@@ -139,6 +139,23 @@ def test_a_backup_restores_the_latest_contents(device, backup, tmp_path):
     assert saver.get_cpu_backup(tensors[0]) is None and not os.listdir(tmp_path / "backups")
 
 
+def test_a_tensor_made_after_the_last_pause_has_no_backup(monkeypatch):
+    monkeypatch.setattr(saver, "retain_cpu_backup", True)
+    with saver.region("kept", enable_cpu_backup=True):
+        first, middle, last = (torch.full([128], i, device="cuda") for i in range(3))
+    saver.pause("kept")
+    saver.resume("kept")
+    address = middle.data_ptr()
+    del middle
+    with saver.region("kept", enable_cpu_backup=True):
+        later = [torch.full([128], 7, device="cuda") for _ in range(2)]
+    assert later[0].data_ptr() == address
+    assert all(saver.get_cpu_backup(each) is None for each in later)
+    assert [saver.get_cpu_backup(each)[-1].item() for each in (first, last)] == [0, 2]
+    saver.pause("kept")
+    assert all(saver.get_cpu_backup(each).tolist() == [7] * 128 for each in later)
+
+
 def test_the_backup_of_a_lazy_conjugate_has_its_signs():
     with saver.region("kept", enable_cpu_backup=True):
         x = torch.tensor([1 + 2j], device="cuda").conj()
