@@ -78,3 +78,13 @@ def padded_queries(
     sequence = torch.arange(batch, device=query.device).repeat_interleave(room)
     live = (later >= 0).expand(batch, room)
     return sequence, ((lengths[:, None] - later).clamp(min=0) * live).flatten(), live.flatten()
+
+
+def packed_queries(
+    query: Tensor, starts: Tensor, lengths: Tensor, used: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The same for [tokens, ...], in which the sequences begin at `starts`."""
+    token = torch.arange(len(query), device=query.device)
+    sequence = torch.bucketize(token, starts[1:-1], right=True)
+    later = (starts[:-1] + used)[sequence] - 1 - token
+    return sequence, (lengths[sequence] - later).clamp(min=0) * (later >= 0)

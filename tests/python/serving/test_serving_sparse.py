@@ -76,7 +76,8 @@ def test_a_bad_page_raises_while_scoring():
 
 
 @pytest.mark.parametrize("choosing", [False, True])
-def test_shared_kv_attention(choosing):
+@pytest.mark.parametrize("gaps", [False, True])
+def test_shared_kv_attention(choosing, gaps):
     near, far, sinks = Batch([50, 3], [5, 2], (4, 1)), Batch([12, 0], None, (4, 1)), normal(4)
     selected = rng.permuted(np.tile(np.arange(-1, 12), (1, 7, 1)), axis=2)[..., :5]
     wanted = []
@@ -84,16 +85,23 @@ def test_shared_kv_attention(choosing):
         places = [p for p in range(len(k) // 4) if not choosing or p in selected[0, token]]
         keys = np.concatenate([k[-8:], host(far.k)[places]])
         wanted.append(formula(q[None], keys, keys, scale=0.2, sinks=sinks)[0])
+    rows, starts, used = list(range(7)), near.layout[2], None
+    if gaps:
+        rows = [0, 1, 2, 3, 4, 0, 0, 5, 6, 0]
+        starts, used = tensor([0, 7, 10], INDEX), tensor([5, 2], INDEX)
+        wanted = np.insert(wanted, [5, 5, 7], 0, axis=0)
+    selected = tensor(selected[:, rows], INDEX).transpose(0, 1)
     got, _ = torch.ops.npu.sparse_attn_sharedkv(
-        near.q,
+        near.q[rows],
         ori_kv=near.caches[0],
         ori_block_table=near.layout[0],
         seqused_kv=near.layout[1],
-        cu_seqlens_q=near.layout[2],
+        cu_seqlens_q=starts,
+        seqused_q=used,
         cmp_kv=far.caches[0],
         cmp_block_table=far.layout[0],
         cmp_ratio=4,
-        cmp_sparse_indices=tensor(selected, INDEX).transpose(0, 1) if choosing else None,
+        cmp_sparse_indices=selected if choosing else None,
         sinks=sinks,
         softmax_scale=0.2,
         ori_win_left=7,

@@ -160,10 +160,15 @@ def sparse_attn_sharedkv(
         )
 
     cache, table, lengths = pages(given(ori_kv, "ori_kv"), ori_block_table, cu_seqlens_ori_kv)
-    rows, sequence, starts = q, slice(None), cu_seqlens_q
+    sequence: Tensor | slice = slice(None)
+    rows, starts = q, cu_seqlens_q
     if layout_q == "BSND":
-        sequence, lengths, _ = _layouts.padded_queries(q, lengths, seqused_q)  # type: ignore[assignment]
+        sequence, lengths, _ = _layouts.padded_queries(q, lengths, seqused_q)
         rows, starts = q.flatten(0, 1), None
+    elif seqused_q is not None:
+        starts = _layouts.even_starts(len(q), 1, q) if starts is None else starts
+        sequence, lengths = _layouts.packed_queries(q, starts, lengths, seqused_q)
+        starts = None
     options: dict[str, Any] = {"scale": softmax_scale, "window": ori_win_left + 1, "sinks": sinks}
     if cmp_kv is not None:
         far, far_table, _ = pages(cmp_kv, cmp_block_table, cu_seqlens_cmp_kv)
