@@ -163,7 +163,7 @@ class Kernel {
 
   /// Runs on the device of the arrays, and raises if they are on several. An empty grid or the meta
   /// device runs nothing. On a CPU a grid of one stays on this thread, so give small work one
-  /// program. Only `grid.x` may exceed 65535.
+  /// program. On a GPU, a `grid.y` or `grid.z` past 65535 takes several launches.
   void launch(const Grid& grid, typename detail::PassingOf<Parameters>::Host... arguments) const {
     detail::Launch launch(this, name_);
     (detail::PassingOf<Parameters>::add(launch, arguments), ...);

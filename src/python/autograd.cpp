@@ -7,7 +7,7 @@
 #include "rushlight/autograd/history.h"
 #include "rushlight/autograd/saved.h"
 #include "rushlight/base/scoped_value.h"
-#include "rushlight/base/stack.h"
+#include "rushlight/python/stack_check.h"
 #include "rushlight/tensor/version.h"
 
 namespace rushlight::python {
@@ -270,12 +270,7 @@ Object run_backward(const Tensors& roots, const Tensors& seeds, bool retain_grap
   require_defined(inputs);
   // Backward passes nest when a hook or a Function starts one.
   const Nesting nesting(" in a backward pass");
-  // Each takes far more stack than the interpreter allows for in its count of calls.
-  constexpr size_t kLeastStack = size_t{1} << 16;
-  if (current_pass != nullptr && stack_left() < kLeastStack) {
-    PyErr_SetString(PyExc_RecursionError, "nested backward passes have used up the thread's stack");
-    throw_python_error();
-  }
+  if (current_pass != nullptr) require_stack("backward passes");
   static int64_t passes = 0;
   PassState pass{++passes, accumulate && inputs.empty()};
   const ScopedValue innermost(current_pass, &pass);

@@ -6,7 +6,9 @@
 
 #include <array>
 
+#include "rushlight/base/scoped_value.h"
 #include "rushlight/python/bind.h"
+#include "rushlight/python/stack_check.h"
 
 namespace rushlight::python {
 namespace {
@@ -86,6 +88,11 @@ bool goes_straight_to_forward(PyObject* self) {
 
 PyObject* call(PyObject* self, PyObject* arguments, PyObject* keywords) {
   return guarded([&] {
+    // An ordinary model may run on a stack that is smaller than the check asks for.
+    constexpr int kUncheckedDepth = 16;
+    thread_local int depth = 0;
+    const ScopedValue deeper(depth, depth + 1);
+    if (depth > kUncheckedDepth) require_stack("modules");
     PyObject* name =
         goes_straight_to_forward(self) ? definition.forward : definition.call_impl.name;
     const Object method = Object::own(PyObject_GetAttr(self, name));

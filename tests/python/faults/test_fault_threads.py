@@ -233,3 +233,16 @@ def test_backward_passes_that_nest_without_end_on_a_small_stack():
     x.register_hook(lambda _: y.backward(retain_graph=True))
     with pytest.raises(RecursionError):
         on_a_stack_of(2**18, lambda: y.backward(retain_graph=True))
+
+
+@alone
+def test_a_module_that_calls_itself_under_a_raised_limit():
+    class Endless(torch.nn.Module):
+        def forward(self, x):
+            return self(x + 1)
+
+    sys.setrecursionlimit(10**6)
+    with pytest.raises(RecursionError):
+        Endless()(torch.ones(4))
+    layers = torch.nn.Sequential(torch.nn.Sequential(torch.nn.ReLU()))
+    assert on_a_stack_of(2**16, lambda: layers(torch.tensor([-1, 2]))).tolist() == [0, 2]
