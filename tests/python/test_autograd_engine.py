@@ -1,6 +1,5 @@
 """The backward pass: each scenario runs on rushlight and on PyTorch, and must end the same way."""
 
-import os
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -220,7 +219,7 @@ def graph_can_be_walked(t, x):
 @pytest.mark.parametrize("name", SCENARIOS)
 @like_pytorch
 def test_scenario_ends_as_in_pytorch(t, name):
-    return [on_a_leaf(SCENARIOS[name], t)]
+    return on_a_leaf(SCENARIOS[name], t)
 
 
 def test_a_leaf_that_is_itself_a_view_stays_the_root_of_its_views():
@@ -267,12 +266,3 @@ def test_threads_accumulate_into_one_leaf_with_their_own_grad_mode():
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(4)))
     assert set(shared.grad.tolist()) == {200}
-
-
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-def test_a_forked_child_compiles_and_runs_in_parallel():
-    assert rl.ones(1 << 20).sum().item() == 1 << 20
-    if (child := os.fork()) == 0:
-        total = (rl.ones(1 << 20, dtype=rl.int16) * 3).sum(dtype=rl.int32).item()
-        os._exit(total != 3 << 20)
-    assert os.waitpid(child, 0)[1] == 0

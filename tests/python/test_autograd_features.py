@@ -1,4 +1,4 @@
-"""What is built around the engine, beside PyTorch: hooks, checkpoints, modes and subclasses."""
+"""What is built around the engine: hooks, checkpoints, modes, subclasses and the profiler."""
 
 import gc
 import json
@@ -109,10 +109,7 @@ def checkpoint_to_second_order(t, x):
 def checkpoint_that_changes_its_mind(t, x):
     lengths = [2, 3]
     checkpoint = submodule(t, "utils.checkpoint").checkpoint
-    try:
-        checkpoint(lambda x: x[: lengths.pop()].sin(), x, use_reentrant=False).sum().backward()
-    except RuntimeError as error:
-        return type(error).__name__
+    checkpoint(lambda x: x[: lengths.pop()].sin(), x, use_reentrant=False).sum().backward()
 
 
 @scenario
@@ -313,7 +310,7 @@ def wrapper_subclass(t, x):
 @pytest.mark.parametrize("name", SCENARIOS)
 @like_pytorch
 def test_scenario_ends_as_in_pytorch(t, name):
-    return [on_a_leaf(SCENARIOS[name], t)]
+    return on_a_leaf(SCENARIOS[name], t)
 
 
 def test_cycles_through_hooks_and_contexts_are_collected():

@@ -204,11 +204,15 @@ def test_branch_cuts_and_extremes(name, dtype):
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_division_neither_overflows_nor_hides_zero(device):
-    top = rl.tensor([3e38 + 1e37j, 1e-30j, 1 - 1j, 0j], device=device)
-    bottom = rl.tensor([1e37 + 3e38j, 1e-30 + 1e-30j, 0j, 0j], device=device)
-    expected = (top.cpu().cdouble() / bottom.cpu()).cfloat()
-    assert expected[2].item() == complex(rl.inf, -rl.inf)
-    rl.testing.assert_close((top / bottom).cpu(), expected, equal_nan=True)
+    top = np.array([3e38 + 1e37j, 1e-30j, 1 - 1j, 0j])
+    bottom = np.array([1e37 + 3e38j, 1e-30 + 1e-30j, 0j, 0j])
+    with np.errstate(all="ignore"):
+        expected = top / bottom
+    for dtype in (rl.complex64, rl.complex128):
+        x, y = (rl.from_numpy(each).to(device, dtype) for each in (top, bottom))
+        got = (x / y).cpu().numpy()
+        for part in (np.real, np.imag):
+            np.testing.assert_allclose(part(got), part(expected), rtol=1e-6)
 
 
 DERIVATIVES = {

@@ -1,4 +1,6 @@
-"""What the CPU backend does for Triton kernels only at scale, or on several threads."""
+"""What the CPU backend does for kernels only at scale, or on several threads."""
+
+import os
 
 import numpy as np
 import pytest
@@ -87,3 +89,14 @@ def test_a_waiting_loop_reads_a_whole_tile_afresh():
     flags, seen = rushlight.zeros(2, 16)
     wait_for_a_tile[(2,)](flags, seen, 20_000_000)
     assert seen.tolist() == [2] * 16
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_compiles_and_runs_in_parallel():
+    assert rushlight.ones(1 << 20).sum().item() == 1 << 20
+    if (child := os.fork()) == 0:
+        total = (
+            (rushlight.ones(1 << 20, dtype=rushlight.int16) * 3).sum(dtype=rushlight.int32).item()
+        )
+        os._exit(total != 3 << 20)
+    assert os.waitpid(child, 0)[1] == 0

@@ -1,13 +1,17 @@
-"""Opening the device "cuda", each time in a process of its own and without the simulator."""
+"""Opening the device "cuda", each time in a process of its own."""
 
 import os
 import subprocess
 import sys
 
 import pytest
+from cuda_support import SIMULATED, run_alone
+
+gpu_only = pytest.mark.skipif(SIMULATED, reason="needs a GPU")
 
 
 def run(program, **variables):
+    """Both outputs of a program that may fail. The simulator is off unless it is asked for."""
     environment = os.environ | {"RUSHLIGHT_SIMULATOR": "0"} | variables
     done = subprocess.run(
         [sys.executable, "-c", "import os, rushlight as torch\n" + program],
@@ -17,12 +21,6 @@ def run(program, **variables):
         check=False,
     )
     return done.stdout.strip(), done.stderr
-
-
-@pytest.fixture(scope="module")
-def gpu():
-    if run("print(torch.cuda.is_available())")[0] != "True":
-        pytest.skip("there is no GPU")
 
 
 def test_without_a_device_opening_says_so():
@@ -45,16 +43,19 @@ else:
 """
 
 
-def test_counting_devices_leaves_them_usable_after_fork(gpu):
+@gpu_only
+def test_counting_devices_leaves_them_usable_after_fork():
     assert run("assert torch.cuda.is_available()" + IN_A_CHILD)[0] == "3.0"
 
 
-def test_use_after_fork_says_what_to_do(gpu):
+@gpu_only
+def test_use_after_fork_says_what_to_do():
     _, errors = run("x = torch.ones(1, device='cuda')" + IN_A_CHILD)
     assert "RuntimeError" in errors and "'spawn'" in errors
 
 
-def test_threads_copy_and_compute_at_once(gpu):
+@gpu_only
+def test_threads_copy_and_compute_at_once():
     program = """
 from concurrent.futures import ThreadPoolExecutor
 def work(size):
@@ -65,12 +66,11 @@ print(all(ThreadPoolExecutor(4).map(work, [1, 3000, 30000, 100000])))
     assert run(program) == ("True", "")
 
 
-def test_a_second_run_does_not_load_the_compiler(gpu, tmp_path):
+@gpu_only
+def test_a_second_run_does_not_load_the_compiler(tmp_path):
     program = """
 assert (torch.ones(8, device='cuda') * 2).cpu().tolist() == [2] * 8
 print('librushlight_llvm' in open('/proc/self/maps').read())
 """
-    assert [run(program, RUSHLIGHT_CACHE_DIR=str(tmp_path))[0] for _ in range(2)] == [
-        "True",
-        "False",
-    ]
+    loaded = [run_alone(program, RUSHLIGHT_CACHE_DIR=str(tmp_path)) for _ in range(2)]
+    assert loaded == ["True", "False"]
