@@ -1,3 +1,5 @@
+"""`scaled_dot_product_attention`, against PyTorch."""
+
 import numpy as np
 import pytest
 from op_check import DEVICES, FLOATS, bools, case, check_all, floats, refusal, values

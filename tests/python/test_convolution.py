@@ -1,3 +1,5 @@
+"""Convolutions and pooling, against PyTorch."""
+
 import random
 
 import pytest

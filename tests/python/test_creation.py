@@ -126,3 +126,16 @@ def test_conversions_round_as_pytorchs_do(device):
             for torch, where in ((rushlight, device), (reference, "cpu"))
         )
         assert ours.tolist() == theirs.tolist(), (source, target)
+
+
+@pytest.mark.parametrize("name", ["float8_e4m3fnuz", "float8_e5m2fnuz", "float8_e8m0fnu"])
+@pytest.mark.parametrize("device", DEVICES)
+def test_float8_converts_as_in_pytorch(name, device):
+    values = (np.arange(2**17, dtype="u4") << 15).view("f4")
+    values = np.concatenate([values, np.nextafter(values[:60000], np.float32(0))])
+    theirs = reference.from_numpy(values).to(getattr(reference, name))
+    ours = rushlight.from_numpy(values).to(device).to(getattr(rushlight, name))
+    assert ours.view(rushlight.uint8).tolist() == theirs.view(reference.uint8).tolist()
+    np.testing.assert_array_equal(ours.float().cpu().numpy(), theirs.float().numpy())
+    limits = rushlight.finfo(ours.dtype), reference.finfo(theirs.dtype)
+    assert len({(each.max, each.min, each.tiny) for each in limits}) == 1

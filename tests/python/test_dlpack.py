@@ -15,7 +15,6 @@ from capsules import NAME, Managed, handmade, numbers, open_capsule
 import rushlight as torch
 from rushlight.utils.packing import pack, unpack
 
-devices = pytest.mark.parametrize("device", ["cpu", "cuda"])
 SHARED_DTYPES = [name for name in torch._C.dtypes if hasattr(pytorch, name)]
 # dtype: DLPack's code, bits of exponent and of mantissa, bias
 SMALL_FLOATS = {
@@ -34,6 +33,11 @@ class Table(ctypes.Structure):
         ("view", ctypes.PYFUNCTYPE(c_int, py_object, c_void_p)),
         ("stream", ctypes.PYFUNCTYPE(c_int, c_int, c_int, c_void_p)),
     )  # fmt: skip
+
+
+def exchange_table(lib):
+    capsule = lib.Tensor.__dlpack_c_exchange_api__
+    return Table.from_address(open_capsule(capsule, b"dlpack_exchange_api"))
 
 
 def exported(tensor, **options):
@@ -56,21 +60,8 @@ def test_every_dtype_is_shared_with_pytorch(name):
         assert geometry(target.from_dlpack(source.to_dlpack(tensor))) == geometry(tensor)
 
 
-@pytest.mark.parametrize("name", ["float8_e4m3fnuz", "float8_e5m2fnuz", "float8_e8m0fnu"])
-@devices
-def test_float8_converts_as_in_pytorch(name, device):
-    values = (np.arange(2**17, dtype="u4") << 15).view("f4")
-    values = np.concatenate([values, np.nextafter(values[:60000], np.float32(0))])
-    theirs = pytorch.from_numpy(values).to(getattr(pytorch, name))
-    ours = torch.from_numpy(values).to(device).to(getattr(torch, name))
-    assert ours.view(torch.uint8).tolist() == theirs.view(pytorch.uint8).tolist()
-    np.testing.assert_array_equal(ours.float().cpu().numpy(), theirs.float().numpy())
-    limits = torch.finfo(ours.dtype), pytorch.finfo(theirs.dtype)
-    assert len({(each.max, each.min, each.tiny) for each in limits}) == 1
-
-
 @pytest.mark.parametrize("name", SMALL_FLOATS)
-@devices
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_the_floats_that_pytorch_lacks(name, device):
     code, exponent_bits, mantissa_bits, bias = SMALL_FLOATS[name]
     bits, dtype = 1 + exponent_bits + mantissa_bits, getattr(torch, name)
@@ -153,10 +144,7 @@ def test_memory_lives_as_long_as_any_user():
 def test_a_deleter_may_run_on_a_thread_without_the_interpreter():
     array = np.ones(3)
     alive, managed = weakref.ref(array), POINTER(Managed)()
-    table = Table.from_address(
-        open_capsule(torch.Tensor.__dlpack_c_exchange_api__, b"dlpack_exchange_api")
-    )
-    table.export(torch.from_numpy(array), byref(managed))
+    exchange_table(torch).export(torch.from_numpy(array), byref(managed))
     del array
     assert alive() is not None
     thread = threading.Thread(target=managed.contents.deleter, args=(managed,))
@@ -166,12 +154,7 @@ def test_a_deleter_may_run_on_a_thread_without_the_interpreter():
 
 
 def test_exchange_tables_work_with_each_other():
-    ours, theirs = (
-        Table.from_address(
-            open_capsule(lib.Tensor.__dlpack_c_exchange_api__, b"dlpack_exchange_api")
-        )
-        for lib in (torch, pytorch)
-    )
+    ours, theirs = exchange_table(torch), exchange_table(pytorch)
     assert (ours.major, ours.minor) == (1, 3)
 
     def adopted(table, managed):

@@ -1,4 +1,7 @@
-"""Exchanging GPU memory with PyTorch, CuPy and JAX while the producer's stream is still busy."""
+"""Exchanging GPU memory with PyTorch, CuPy and JAX while the producer's stream is still busy.
+
+No dependency group has CuPy or JAX, so their tests run only where they were installed by hand.
+"""
 
 import os
 

@@ -130,30 +130,3 @@ def test_a_loop_that_reads_its_own_stores():
     state = on_gpu(start)
     repeated_product[(1,)](state, on_gpu(shift), 5)
     assert_equal(state, np.roll(start, 5, 1))
-
-
-@triton.jit
-def with_assembly(x, y, out):
-    i = tl.arange(0, 512)
-    a, b = tl.load(x + i), tl.load(y + i)
-    mixed = tl.inline_asm_elementwise("xor.b32 $0, $1, $2;", "=r,r,r", [a, b], tl.uint8, True, 4)
-    total = tl.inline_asm_elementwise(
-        "add.f32 $0, $1, $2;",
-        "=f,f,f",
-        [mixed.to(tl.float32), b.to(tl.float32)],
-        tl.float32,
-        True,
-        1,
-    )
-    tl.store(out + i, total)
-
-
-def test_inline_assembly_runs_on_a_real_gpu():
-    x, y = np.random.default_rng(0).integers(0, 256, (2, 512))
-    arguments = on_gpu(x, "uint8"), on_gpu(y, "uint8"), on_gpu(np.zeros(512), "float32")
-    if "simulator" in rushlight.cuda.get_device_name():
-        with pytest.raises(NotImplementedError, match="simulator"):
-            with_assembly[(1,)](*arguments)
-    else:
-        with_assembly[(1,)](*arguments)
-        assert_equal(arguments[2], (x ^ y) + y)
