@@ -172,7 +172,7 @@ pack(x(3, 2), [2, 0])
 pack(x(3, 2), [2])
 rnn.pad_packed_sequence(pack(x(3, 2), [3, 1]), total_length=2)
 TransformerEncoderLayer(8, 2, activation='elu')
-Transformer(8, 2, 1, 1, 4)(x(3, 2, 8), x(3, 1, 8))
+Transformer(8, 2, 1, 1, 4).double()(x(3, 2, 8), x(3, 1, 8))
 InstanceNorm1d(3)(x(2, 3, 1))
 InstanceNorm2d(3, affine=True)(x(2, 4, 2, 2))
 FractionalMaxPool2d(2)
@@ -294,7 +294,8 @@ def test_function(lib, text):
 @like_pytorch
 def test_refusal(lib, text):
     refusal = outcome(lambda: Scope(lib)(text))
-    assert isinstance(refusal, str)
+    # A slip in the table would fail alike in both libraries.
+    assert isinstance(refusal, str) and refusal not in ("NameError", "SyntaxError")
     return refusal
 
 
@@ -329,16 +330,19 @@ def test_an_encoder_in_inference_treats_padding_alike(lib, hidden):
 
 
 @pytest.mark.parametrize(
-    "name", [name for name, value in vars(torch.nn).items() if inspect.isclass(value)]
+    "name",
+    [
+        name
+        for name, value in vars(torch.nn).items()
+        if inspect.isclass(value) and name != "DataParallel"  # test_package.py has its refusal.
+    ],
 )
 def test_every_public_class_is_there(name):
-    if name == "DataParallel":
-        pytest.skip("several devices are not supported")
     ours, theirs = getattr(rushlight.nn, name), getattr(torch.nn, name)
     assert not (ours.__doc__ or "").startswith("Not supported")
     assert ours.__module__.replace("rushlight", "torch") == theirs.__module__
     wanted, have = (inspect.signature(cls.__init__).parameters for cls in (theirs, ours))
-    if "kwargs" not in {*wanted, *have} and name != "Hardtanh":  # Its last two are deprecated.
+    if "kwargs" not in {*wanted, *have}:
         assert list(have) == list(wanted)
 
 

@@ -1,6 +1,5 @@
 """Each layer starts from PyTorch's weights, prints like PyTorch's, and computes the same."""
 
-import copy
 import math
 
 import pytest
@@ -135,6 +134,12 @@ def test_initialisers(lib, call):
     return outcome(lambda: eval(call, names)), lib.rand(1)
 
 
+@pytest.mark.parametrize("shape", [(3, 5), (5, 2, 2)])
+@like_pytorch
+def test_orthogonal_initialiser(lib, shape):
+    return lib.nn.init.orthogonal_(lib.empty(shape, dtype=lib.float64), 2.0), lib.rand(1)
+
+
 @like_pytorch
 def test_functions_without_a_layer(lib):
     functional, x = lib.nn.functional, lib.randn(3, 5)
@@ -143,48 +148,6 @@ def test_functions_without_a_layer(lib):
     yield functional.kl_div(x, x.softmax(1), reduction="batchmean")
     for side in ("left", "right"):
         yield lib.nn.utils.rnn.pad_sequence([x, x[:1]], side == "left", -1.0, side)
-
-
-@pytest.mark.parametrize("order", [1, 2, math.inf])
-@like_pytorch
-def test_gradient_clipping(lib, order):
-    layer = lib.nn.Linear(3, 4)
-    layer(lib.randn(2, 3)).sum().backward()
-    yield lib.nn.utils.clip_grad_norm_(layer.parameters(), 0.5, order)
-    lib.nn.utils.clip_grad_value_(layer.bias, 0.01)
-    yield [parameter.grad for parameter in layer.parameters()]
-
-
-@like_pytorch
-def test_weight_norm(lib):
-    layer = lib.nn.utils.parametrizations.weight_norm(lib.nn.Linear(3, 4))
-    yield repr(layer), results(layer, lib.randn(2, 3)), copy.deepcopy(layer).weight
-    older = {"weight_g": lib.rand(4, 1), "weight_v": lib.randn(4, 3), "bias": lib.zeros(4)}
-    yield repr(layer.load_state_dict(older)), layer.weight
-    lib.nn.utils.parametrize.remove_parametrizations(layer, "weight")
-    yield repr(layer), dict(layer.named_parameters())
-
-
-@pytest.mark.parametrize("leave_parametrized", [False, True])
-@like_pytorch
-def test_parametrizations(lib, leave_parametrized):
-    class Doubled(lib.nn.Module):
-        def forward(self, x):
-            return 2 * x
-
-        def right_inverse(self, x):
-            return x / 2
-
-    parametrize, layer = lib.nn.utils.parametrize, lib.nn.Linear(2, 2)
-    weight = layer.weight
-    parametrize.register_parametrization(layer, "weight", Doubled())
-    yield layer.weight, hasattr(lib.nn.Linear, "weight")
-    layer.weight = lib.eye(2)
-    parametrize.register_parametrization(layer, "weight", lib.nn.Tanh())
-    yield layer.weight, outcome(lambda: setattr(layer, "weight", lib.eye(2)))
-    yield outcome(lambda: parametrize.register_parametrization(layer, "bias", lib.nn.GLU()))
-    parametrize.remove_parametrizations(layer, "weight", leave_parametrized)
-    yield layer.weight, layer.weight is weight, parametrize.is_parametrized(layer)
 
 
 @pytest.mark.parametrize(

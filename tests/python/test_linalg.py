@@ -130,7 +130,7 @@ CASES = [
     refusal("vector", lambda torch, x: torch.linalg.cholesky(x), floats(3)),
     refusal("oblong", lambda torch, x: torch.linalg.inv(x), floats(3, 2)),
     refusal("integers", lambda torch, x: torch.linalg.qr(x), ints(3, 3)),
-    refusal("half", lambda torch, x: torch.linalg.cholesky(x), floats(3, 3), dtypes=("float16",)),
+    refusal("half", lambda torch, x: torch.linalg.cholesky(x), values([[4]]), dtypes=("float16",)),
     refusal("mode", lambda torch, x: torch.linalg.qr(x, "thin"), floats(3, 3)),
     refusal("misfit", lambda torch, a, b: torch.linalg.solve(a, b), floats(3, 3), floats(2, 2)),
 ]

@@ -1,3 +1,5 @@
+"""Losses over classes, elements and sequences, against PyTorch."""
+
 from op_check import FLOATS, case, check_all, floats, ints, refusal, values
 
 INF = float("inf")

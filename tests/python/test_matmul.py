@@ -1,3 +1,5 @@
+"""Matrix products and their relatives, against PyTorch."""
+
 from op_check import FLOATS, bools, case, check_all, floats, ints, refusal, values
 
 

@@ -95,7 +95,7 @@ def test_zero_grad(lib):
     for set_to_none in (False, True):
         model(lib.ones(3)).sum().backward()
         model.zero_grad(set_to_none)
-        yield [parameter.grad for parameter in model.parameters()]
+        yield copy.deepcopy([parameter.grad for parameter in model.parameters()])
 
 
 @like_pytorch

@@ -14,13 +14,6 @@ import rushlight
 import rushlight.multiprocessing as mp
 
 
-def like_pytorch(name):
-    """The processes that these tests start import this file, and need not import PyTorch."""
-    import side_by_side
-
-    side_by_side.like_pytorch(globals()[name])()
-
-
 def sharing(lib):
     base = lib.arange(6.0)
     view = base[2:].add_(1)
@@ -49,9 +42,12 @@ def futures(lib):
     yield outcome(failed.wait), outcome(lambda: lib.futures.wait_all([first, failed]))
 
 
-@pytest.mark.parametrize("program", ["sharing", "futures"])
+@pytest.mark.parametrize("program", [sharing, futures])
 def test_like_pytorch(program):
-    like_pytorch(program)
+    # The processes that other tests start import this file, and need not import PyTorch.
+    from side_by_side import like_pytorch
+
+    like_pytorch(program)()
 
 
 def test_memory_that_an_array_uses_does_not_move():
@@ -89,9 +85,8 @@ def test_descriptors_close_with_their_tensors():
 def test_what_cannot_be_sent():
     with pytest.raises(RuntimeError, match="non-leaf"):
         ForkingPickler.dumps(rushlight.ones(1, requires_grad=True) * 2)
-    if rushlight.cuda.is_available():
-        with pytest.raises(NotImplementedError, match="CUDA tensor"):
-            ForkingPickler.dumps(rushlight.ones(1, device="cuda"))
+    with pytest.raises(NotImplementedError, match="CUDA tensor"):
+        ForkingPickler.dumps(rushlight.ones(1, device="cuda"))
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Lazy modules and nn.utils do what PyTorch's do."""
 
 import copy
+import math
 import pickle
 
 import numpy as np
@@ -31,6 +32,40 @@ def test_normalising_hooks(lib, kind):
     yield observe(lib, remove(layer), 1, 2, 4), outcome(lambda: remove(layer))
 
 
+@like_pytorch
+def test_weight_norm(lib):
+    layer = lib.nn.utils.parametrizations.weight_norm(lib.nn.Linear(3, 4))
+    (output := layer(lib.randn(2, 3))).sin().sum().backward()
+    yield repr(layer), output, [parameter.grad for parameter in layer.parameters()]
+    yield copy.deepcopy(layer.state_dict()), copy.deepcopy(layer).weight
+    older = {"weight_g": lib.rand(4, 1), "weight_v": lib.randn(4, 3), "bias": lib.zeros(4)}
+    yield repr(layer.load_state_dict(older)), layer.weight
+    lib.nn.utils.parametrize.remove_parametrizations(layer, "weight")
+    yield repr(layer), dict(layer.named_parameters())
+
+
+@pytest.mark.parametrize("leave_parametrized", [False, True])
+@like_pytorch
+def test_parametrizations(lib, leave_parametrized):
+    class Doubled(lib.nn.Module):
+        def forward(self, x):
+            return 2 * x
+
+        def right_inverse(self, x):
+            return x / 2
+
+    parametrize, layer = lib.nn.utils.parametrize, lib.nn.Linear(2, 2)
+    weight = layer.weight
+    parametrize.register_parametrization(layer, "weight", Doubled())
+    yield layer.weight, hasattr(lib.nn.Linear, "weight")
+    layer.weight = lib.eye(2)
+    parametrize.register_parametrization(layer, "weight", lib.nn.Tanh())
+    yield layer.weight, outcome(lambda: setattr(layer, "weight", lib.eye(2)))
+    yield outcome(lambda: parametrize.register_parametrization(layer, "bias", lib.nn.GLU()))
+    parametrize.remove_parametrizations(layer, "weight", leave_parametrized)
+    yield layer.weight, layer.weight is weight, parametrize.is_parametrized(layer)
+
+
 @pytest.mark.parametrize("name", ["weight", "bias"])
 @like_pytorch
 def test_spectral_norm_parametrization(lib, name):
@@ -50,12 +85,6 @@ def test_orthogonal(lib, shape, kind, trivialise):
     layer.parametrizations.weight.original.data += 4 * lib.rand(shape[::-1]) * off_diagonal
     yield observe(lib, layer, 2, shape[0])[:3]
     yield outcome(lambda: setattr(layer, "weight", lib.eye(*shape[::-1]).double())), layer.weight
-
-
-@pytest.mark.parametrize("shape", [(3, 5), (5, 2, 2)])
-@like_pytorch
-def test_orthogonal_initialiser(lib, shape):
-    return lib.nn.init.orthogonal_(lib.empty(shape, dtype=lib.float64), 2.0), lib.rand(1)
 
 
 @like_pytorch
@@ -89,6 +118,16 @@ def test_pruning(lib, call):
     yield dict(sorted(layer.state_dict().items()))
     yield outcome(lambda: prune.remove(layer, "weight").weight)
     yield layer(lib.ones(4).double())
+
+
+@pytest.mark.parametrize("order", [1, 2, math.inf])
+@like_pytorch
+def test_gradient_clipping(lib, order):
+    layer = lib.nn.Linear(3, 4)
+    layer(lib.randn(2, 3)).sum().backward()
+    yield lib.nn.utils.clip_grad_norm_(layer.parameters(), 0.5, order)
+    lib.nn.utils.clip_grad_value_(layer.bias, 0.01)
+    yield [parameter.grad for parameter in layer.parameters()]
 
 
 @like_pytorch

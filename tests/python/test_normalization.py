@@ -1,3 +1,5 @@
+"""Softmax and the normalisations, against PyTorch."""
+
 from op_check import FLOATS, case, check_all, floats, ints, refusal, values
 
 INF, NAN = float("inf"), float("nan")

@@ -1,11 +1,9 @@
 """Statistics, calculus and combinatorics, on inputs that the operator database leaves out."""
 
-import warnings
 from math import inf, nan
 
 import pytest
 from op_check import case, check_all, floats, ints, refusal, values
-from side_by_side import like_pytorch, outcome, submodule
 
 import rushlight
 
@@ -101,71 +99,3 @@ def test_too_many_combinations_are_refused_at_once():
     with pytest.raises(RuntimeError, match="too many"):
         rushlight.combinations(rushlight.arange(1000), 500)
     assert rushlight.combinations(rushlight.arange(60), 59).shape == (60, 59)
-
-
-@like_pytorch
-def test_small_members(lib):
-    x = lib.arange(24.0).view(1, 2, 3, 4)
-    last = x.contiguous(memory_format=lib.channels_last)
-    yield x.dim_order(), last.dim_order(), x[0].permute(2, 0, 1).dim_order()
-    yield x.dense_dim(), x.sparse_dim(), x.to_dense() is x, x.is_set_to(x[:]), x.is_set_to(last)
-    yield lib.empty(0).resize_(1, 2, 3, 4, memory_format=lib.channels_last).stride()
-    yield lib.empty(0).resize_as_(last, memory_format=lib.preserve_format).stride()
-    yield lib.empty_permuted((2, 3, 4), (2, 0, 1)).stride()
-    yield x.clone().apply_(lambda a: a * a), x.clone().map_(x[0, 0], lambda a, b: a - b)
-    yield outcome(lambda: x.clone().requires_grad_().apply_(abs))
-    yield lib.zero_(x.clone()), lib.is_same_size(x, last), lib.get_device(x), lib.is_signed(x)
-    yield x.narrow(3, lib.tensor(1), 2), lib.unravel_index(lib.tensor([5, 99]), (2, 3))
-    with warnings.catch_warnings(action="ignore"):
-        yield lib.range(0, 1, 0.25), lib.range(3, 0, -2), x.storage_type().__name__
-
-
-@like_pytorch
-def test_from_file(lib, tmp_path):
-    (path := tmp_path / lib.__name__).write_bytes(bytes(range(8)))
-    yield lib.from_file(str(path), size=3, dtype=lib.int16).add_(1)
-    lib.from_file(str(path), shared=True, size=2, dtype=lib.uint8).fill_(9)
-    yield path.read_bytes(), outcome(lambda: lib.from_file(str(path), size=100))
-
-
-def test_branches_and_loops_run_at_once():
-    x = rushlight.ones(2)
-    assert rushlight.cond(x.sum() > 0, rushlight.neg, rushlight.exp, (x,)).tolist() == [-1, -1]
-    assert rushlight.while_loop(lambda y: y[0] < 5, lambda y: (y * 2,), (x,))[0].tolist() == [8, 8]
-
-
-ADAM = {"beta1": 0.8, "beta2": 0.9, "lr": 0.1, "weight_decay": 0.1, "eps": 1e-6, "maximize": True}
-DESCENT = {"lr": 0.1, "weight_decay": 0.1, "maximize": False}
-
-
-# Each list of state holds tensors like the parameters (T), numbers (n), None (-) or nothing (0).
-@pytest.mark.parametrize(
-    ("name", "lists", "options"),
-    [
-        ("sgd", "-", DESCENT | {"momentum": 0.5, "dampening": 0.1, "nesterov": False}),
-        ("adam", "TTTn", ADAM | {"amsgrad": True}),
-        ("adamw", "TT0n", ADAM | {"amsgrad": False}),
-        ("adamax", "TTn", ADAM),
-        ("adadelta", "TTn", DESCENT | {"rho": 0.5, "eps": 1e-3}),
-        ("adagrad", "Tn", DESCENT | {"lr_decay": 0.1, "eps": 1e-6}),
-        ("asgd", "Tnnn", DESCENT | {"lambd": 0.1, "t0": 1, "alpha": 0.7}),
-        ("nadam", "TTnn", ADAM | {"momentum_decay": 0.1}),
-        ("radam", "TTn", ADAM),
-        ("rmsprop", "T0Tn", DESCENT | {"alpha": 0.9, "eps": 0.1, "momentum": 0.5, "centered": 0}),
-        ("rprop", "TTn", {"step_size_min": 0.1, "step_size_max": 2, "etaminus": 0.5, "etaplus": 2}),
-    ],
-)  # fmt: skip
-@like_pytorch
-def test_functional_optimisers(lib, name, lists, options):
-    kinds = {
-        "T": lambda: [lib.rand(3)],
-        "n": lambda: [lib.ones(())],
-        "-": lambda: [None],
-        "0": list,
-    }
-    parameters, state = [lib.randn(3)], [kinds[kind]() for kind in lists]
-    for _ in range(3):
-        getattr(submodule(lib, f"optim.{name}"), name)(
-            parameters, [lib.randn(3)], *state, **options
-        )
-    return parameters, state

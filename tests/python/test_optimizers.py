@@ -330,6 +330,43 @@ def test_names_copies_and_zeroing(lib):
     yield [p.grad for p in members(optimizer)]
 
 
+ADAM = {"beta1": 0.8, "beta2": 0.9, "lr": 0.1, "weight_decay": 0.1, "eps": 1e-6, "maximize": True}
+DESCENT = {"lr": 0.1, "weight_decay": 0.1, "maximize": False}
+
+
+# Each list of state holds tensors like the parameters (T), numbers (n), None (-) or nothing (0).
+@pytest.mark.parametrize(
+    ("name", "lists", "options"),
+    [
+        ("sgd", "-", DESCENT | {"momentum": 0.5, "dampening": 0.1, "nesterov": False}),
+        ("adam", "TTTn", ADAM | {"amsgrad": True}),
+        ("adamw", "TT0n", ADAM | {"amsgrad": False}),
+        ("adamax", "TTn", ADAM),
+        ("adadelta", "TTn", DESCENT | {"rho": 0.5, "eps": 1e-3}),
+        ("adagrad", "Tn", DESCENT | {"lr_decay": 0.1, "eps": 1e-6}),
+        ("asgd", "Tnnn", DESCENT | {"lambd": 0.1, "t0": 1, "alpha": 0.7}),
+        ("nadam", "TTnn", ADAM | {"momentum_decay": 0.1}),
+        ("radam", "TTn", ADAM),
+        ("rmsprop", "T0Tn", DESCENT | {"alpha": 0.9, "eps": 0.1, "momentum": 0.5, "centered": 0}),
+        ("rprop", "TTn", {"step_size_min": 0.1, "step_size_max": 2, "etaminus": 0.5, "etaplus": 2}),
+    ],
+)  # fmt: skip
+@like_pytorch
+def test_functional_optimisers(lib, name, lists, options):
+    kinds = {
+        "T": lambda: [lib.rand(3)],
+        "n": lambda: [lib.ones(())],
+        "-": lambda: [None],
+        "0": list,
+    }
+    parameters, state = [lib.randn(3)], [kinds[kind]() for kind in lists]
+    for _ in range(3):
+        getattr(submodule(lib, f"optim.{name}"), name)(
+            parameters, [lib.randn(3)], *state, **options
+        )
+    return parameters, state
+
+
 @like_pytorch
 def test_foreach(lib):
     xs, ys, zs = ([noise(lib, s, 3).abs() / 4, noise(lib, s + 5, 2, 2).abs() / 4] for s in range(3))

@@ -3,16 +3,15 @@
 import collections
 import copy
 import importlib
-import os
 import pickle
 import pkgutil
 import subprocess
 import sys
-import textwrap
 import threading
 
 import numpy as np
 import pytest
+from cuda_support import run_alone
 from side_by_side import like_pytorch, outcome, submodule
 
 import rushlight
@@ -26,20 +25,9 @@ MODULES = ["rushlight"] + [
 MODULES += [f"rushlight.{path}" for path in _import_only._NAMES]
 
 
-def python(program, **environment):
-    command = [sys.executable, "-c", textwrap.dedent(program)]
-    process = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
-    assert process.returncode == 0, process.stderr
-    return process.stdout.strip()
-
-
 def test_the_import_loads_little():
-    loaded = python("""
-        import sys
-        before = set(sys.modules)
-        import rushlight
-        print(*set(sys.modules) - before)
-    """).split()
+    program = "import sys; old = set(sys.modules); import rushlight; print(*set(sys.modules) - old)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert "rushlight._C" in loaded
     assert not {"numpy", "typing", "torch", "inspect", "rushlight.nn"} & set(loaded)
 
@@ -62,6 +50,7 @@ def test_a_star_import_brings_the_lazy_names():
     [
         lambda: rushlight.jit.trace(abs, ()),
         lambda: rushlight.ao.quantization.QuantStub(),
+        lambda: rushlight.nn.DataParallel(rushlight.nn.ReLU()),
         lambda: rushlight.optim.SparseAdam(),
         lambda: rushlight.distributed.init_process_group("mpi"),
         lambda: rushlight.utils.data.IterDataPipe(),
@@ -111,17 +100,6 @@ def test_default_device(lib):
 
 
 @like_pytorch
-def test_seeds_and_states(lib):
-    state = lib.get_rng_state()
-    yield lib.initial_seed(), lib.rand(2)
-    with lib.random.fork_rng(devices=[]):
-        lib.manual_seed(5)
-    yield lib.rand(2)
-    lib.set_rng_state(state)
-    yield lib.rand(2)
-
-
-@like_pytorch
 def test_legacy_types_and_casts(lib):
     x = lib.FloatTensor([[1.5, 0]])
     yield x, lib.LongTensor([3]), lib.BoolTensor(2, 3).shape, lib.IntTensor().shape
@@ -150,14 +128,6 @@ def test_python_protocols(lib):
 def test_numpy_functions_give_tensors():
     assert np.negative(rushlight.ones(2)).tolist() == [-1, -1]
     assert isinstance(np.sin(rushlight.ones(2)), rushlight.Tensor)
-
-
-@like_pytorch
-def test_norms(lib):
-    x = lib.randn(3, 4)
-    yield x.norm(), x.norm(1, 0, True), lib.norm(x, lib.inf, (0, 1)), x.norm(dtype=lib.float64)
-    yield lib.linalg.norm(x), lib.linalg.norm(x, 3, 1), lib.linalg.norm(x, "fro")
-    yield outcome(lambda: lib.linalg.norm(x[None], 1)), lib.special.expit(x)
 
 
 @like_pytorch
@@ -221,10 +191,15 @@ def test_loading_batches_in_order(lib):
         yield len(loader), list(loader), lib.rand(1)
 
 
+def test_branches_and_loops_run_at_once():
+    x = rushlight.ones(2)
+    assert rushlight.cond(x.sum() > 0, rushlight.neg, rushlight.exp, (x,)).tolist() == [-1, -1]
+    assert rushlight.while_loop(lambda y: y[0] < 5, lambda y: (y * 2,), (x,))[0].tolist() == [8, 8]
+
+
 def test_cuda_on_the_simulator():
-    printed = python(
+    printed = run_alone(
         """
-        import rushlight as torch
         assert torch.cuda.is_available() and not torch.cuda.is_initialized()
         before = torch.cuda.memory_allocated()
         x = torch.ones(1000).cuda()
@@ -246,9 +221,8 @@ def test_cuda_on_the_simulator():
 
 
 def test_free_and_pinned_memory_on_the_simulator():
-    python(
+    run_alone(
         """
-        import rushlight as torch
         free, total = torch.cuda.mem_get_info()
         large = torch.empty(1 << 24, dtype=torch.uint8, device="cuda")
         assert torch.cuda.mem_get_info()[0] <= free - (1 << 24) < total
@@ -267,9 +241,8 @@ def test_free_and_pinned_memory_on_the_simulator():
 
 
 def test_without_a_gpu():
-    printed = python(
+    printed = run_alone(
         """
-        import rushlight as torch
         torch.manual_seed(0), torch.cuda.empty_cache()
         print(torch.cuda.is_available(), torch.cuda.memory_allocated())
         try:

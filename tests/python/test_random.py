@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch as reference
 from op_check import DEVICES, FLOATS, check_all, floats, ints, refusal, values
+from side_by_side import like_pytorch
 
 import rushlight
 
@@ -123,6 +124,17 @@ ROUNDED = {
 @pytest.mark.parametrize("name", EXACT | ROUNDED)
 def test_op_follows_pytorch(name):
     agree((EXACT | ROUNDED)[name], exact=name in EXACT)
+
+
+@like_pytorch
+def test_seeds_and_states(lib):
+    state = lib.get_rng_state()
+    yield lib.initial_seed(), lib.rand(2)
+    with lib.random.fork_rng(devices=[]):
+        lib.manual_seed(5)
+    yield lib.rand(2)
+    lib.set_rng_state(state)
+    yield lib.rand(2)
 
 
 def test_meta_tensors_draw_nothing():

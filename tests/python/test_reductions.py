@@ -5,6 +5,7 @@ from math import inf, nan
 import numpy as np
 import pytest
 from op_check import DEVICES, FLOATS, Input, bools, case, check_all, floats, ints, refusal, values
+from side_by_side import like_pytorch, outcome
 
 import rushlight
 
@@ -130,6 +131,14 @@ test_refusals = check_all(
         refusal("largest-of-nothing", lambda t, x: norm(t, x, inf), floats(0)),
     ]
 )
+
+
+@like_pytorch
+def test_norms(lib):
+    x = lib.randn(3, 4)
+    yield x.norm(), x.norm(1, 0, True), lib.norm(x, lib.inf, (0, 1)), x.norm(dtype=lib.float64)
+    yield lib.linalg.norm(x), lib.linalg.norm(x, 3, 1), lib.linalg.norm(x, "fro")
+    yield outcome(lambda: lib.linalg.norm(x[None], 1)), lib.special.expit(x)
 
 
 @pytest.mark.parametrize("device", DEVICES)

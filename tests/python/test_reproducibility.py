@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 import torch
 from cuda_support import SIMULATED
+from op_check import DEVICES
 
 import rushlight as rl
 
 DTYPES = ["float32", "bfloat16", "float16"]
 TOLERANCES = {"float32": 1e-4, "bfloat16": 3e-2, "float16": 4e-3}
-DEVICES = ["cpu", "cuda"]
 
 
 @pytest.fixture(autouse=True)

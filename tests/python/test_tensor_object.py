@@ -3,6 +3,7 @@
 import copy
 import gc
 import pickle
+import warnings
 import weakref
 
 import numpy as np
@@ -11,14 +12,6 @@ import torch as reference
 from side_by_side import like_pytorch, outcome
 
 import rushlight as rl
-
-
-def raised_by(function, library):
-    try:
-        function(library)
-    except Exception as error:
-        return type(error)
-    return None
 
 
 def test_each_tensor_has_one_python_object():
@@ -144,9 +137,11 @@ BAD_CALLS = {
 
 @pytest.mark.parametrize("name", BAD_CALLS)
 def test_bad_input_raises_what_pytorch_raises(name):
-    expected = raised_by(BAD_CALLS[name], reference)
-    assert expected is not None
-    assert raised_by(BAD_CALLS[name], rl) is expected
+    with pytest.raises(Exception) as theirs:
+        BAD_CALLS[name](reference)
+    with pytest.raises(theirs.type) as ours:
+        BAD_CALLS[name](rl)
+    assert ours.type is theirs.type
 
 
 def test_errors_give_the_values_received():
@@ -214,6 +209,14 @@ def test_a_mapped_file_is_written_only_when_shared(tmp_path, shared):
     assert np.fromfile(path, np.int32).tolist() == ([0, -1, -2, 3] if shared else [0, 1, 2, 3])
 
 
+@like_pytorch
+def test_from_file(lib, tmp_path):
+    (path := tmp_path / lib.__name__).write_bytes(bytes(range(8)))
+    yield lib.from_file(str(path), size=3, dtype=lib.int16).add_(1)
+    lib.from_file(str(path), shared=True, size=2, dtype=lib.uint8).fill_(9)
+    yield path.read_bytes(), outcome(lambda: lib.from_file(str(path), size=100))
+
+
 def test_a_shrunken_storage_raises_instead_of_being_read():
     tensor = rl.ones(1000)
     tensor.untyped_storage().resize_(0)
@@ -243,6 +246,23 @@ def test_small_members(t):
     )
 
 
+@like_pytorch
+def test_layout_queries_and_rarer_members(lib):
+    x = lib.arange(24.0).view(1, 2, 3, 4)
+    last = x.contiguous(memory_format=lib.channels_last)
+    yield x.dim_order(), last.dim_order(), x[0].permute(2, 0, 1).dim_order()
+    yield x.dense_dim(), x.sparse_dim(), x.to_dense() is x, x.is_set_to(x[:]), x.is_set_to(last)
+    yield lib.empty(0).resize_(1, 2, 3, 4, memory_format=lib.channels_last).stride()
+    yield lib.empty(0).resize_as_(last, memory_format=lib.preserve_format).stride()
+    yield lib.empty_permuted((2, 3, 4), (2, 0, 1)).stride()
+    yield x.clone().apply_(lambda a: a * a), x.clone().map_(x[0, 0], lambda a, b: a - b)
+    yield outcome(lambda: x.clone().requires_grad_().apply_(abs))
+    yield lib.zero_(x.clone()), lib.is_same_size(x, last), lib.get_device(x), lib.is_signed(x)
+    yield x.narrow(3, lib.tensor(1), 2), lib.unravel_index(lib.tensor([5, 99]), (2, 3))
+    with warnings.catch_warnings(action="ignore"):
+        yield lib.range(0, 1, 0.25), lib.range(3, 0, -2), x.storage_type().__name__
+
+
 def test_size_stays_a_size():
     size = rl.ones(2, 3, 4).shape
     for derived in (size[1:], size + (5,), (5,) + size, size * 2, size[:0]):
@@ -253,9 +273,9 @@ def test_size_stays_a_size():
 @pytest.mark.parametrize(
     "value", [rl.bfloat16, rl.device("cuda", 1), rl.Size([2]), rl.channels_last, rl.add], ids=repr
 )
-def test_small_values_pickle_beside_pytorch(value):
-    copy = pickle.loads(pickle.dumps(value))
-    assert (type(copy), repr(copy)) == (type(value), repr(value))
+def test_small_values_pickle_while_pytorch_is_imported(value):
+    twin = pickle.loads(pickle.dumps(value))
+    assert (type(twin), repr(twin)) == (type(value), repr(value))
 
 
 def test_pytorchs_own_functions_refuse_our_tensors():

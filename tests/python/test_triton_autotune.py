@@ -177,14 +177,14 @@ def test_threads_tune_once():
     watch = Stopwatch(1, 2, 3)
     kernel, totals = tuned(do_bench=watch), torch.zeros(4)
     threads = [
-        threading.Thread(target=kernel[grid], args=(torch.full((20,), float(i)), totals[i:], 20))
+        threading.Thread(target=kernel[grid], args=(torch.full((20,), i + 1.0), totals[i:], 20))
         for i in range(4)
     ]
     for thread in threads:
         thread.start()
     for thread in threads:
         thread.join()
-    assert (watch.trials, totals.tolist()) == (3, [0, 20, 40, 60])
+    assert (watch.trials, totals.tolist()) == (3, [20, 40, 60, 80])
 
 
 def test_heuristics_on_either_side_of_a_tuner():

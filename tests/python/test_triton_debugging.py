@@ -3,6 +3,7 @@
 import inspect
 
 import pytest
+from cuda_support import SIMULATED
 
 import rushlight as torch
 import rushlight.triton as triton
@@ -59,9 +60,7 @@ def test_a_stray_access_is_skipped_and_named(device):
 @pytest.mark.usefixtures("checked")
 def test_an_offset_that_wraps_into_bounds_is_caught(device):
     x, out = torch.arange(5.0, device=device), torch.zeros(4, device=device)
-    with pytest.raises(
-        OverflowError, match=f"'source' .* on line {line_of(move, 'read_step, write') + 2}"
-    ):
+    with pytest.raises(OverflowError, match=f"'source' .* on line {line_of(move, 'from_at =')}"):
         move[(1,)](x, out, 2**30, 1, n=4)
     move[(1,)](x, out, 2**30, 1, n=1)  # Only elements that are masked off overflow.
 
@@ -152,8 +151,8 @@ def test_inline_assembly_needs_a_gpu(device, interpret):
             x, tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [tl.load(x)], tl.int32, True, 1)
         )
 
-    if device == "cuda" and not interpret and "imulat" not in torch.cuda.get_device_name():
-        pytest.skip("this is a GPU")
+    if device == "cuda" and not interpret and not SIMULATED:
+        pytest.skip("a GPU runs the assembly")
     line = line_of(copy, "mov.b32")
     with triton.knobs.runtime.scope():
         triton.knobs.runtime.interpret = interpret

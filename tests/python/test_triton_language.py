@@ -3,15 +3,19 @@
 import importlib
 import inspect
 import itertools
+import os
+import subprocess
+import sys
 import types
 
 import numpy as np
 import pytest
+import triton
 
 import rushlight
 import rushlight.triton
 
-triton = pytest.importorskip("triton")
+assert triton is not rushlight.triton, "these tests need the real Triton"
 
 # What these modules import for their own use.
 INCIDENTAL = {
@@ -52,9 +56,8 @@ def test_every_public_name_exists(module):
 )
 def test_every_public_member_exists(name):
     theirs, ours = (getattr(module, name) for module in both(""))
-    assert public(theirs) - public(ours) - ABSENT <= {
-        "block_shape"
-    }  # That one is set on instances.
+    set_on_instances = {"block_shape"}
+    assert public(theirs) - public(ours) - ABSENT <= set_on_instances
 
 
 def test_the_docs_explain_what_is_absent(pytestconfig):
@@ -129,10 +132,6 @@ def test_results_have_the_same_types(tmp_path, capsys):
 
 
 def test_random_numbers_are_those_of_tritons_interpreter(tmp_path):
-    import os
-    import subprocess
-    import sys
-
     program = tmp_path / "draw.py"
     program.write_text(
         """

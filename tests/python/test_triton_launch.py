@@ -9,6 +9,7 @@ import weakref
 import numpy as np
 import pytest
 import torch as pytorch
+from cuda_support import stall
 
 import rushlight as torch
 import rushlight.triton as triton
@@ -357,14 +358,14 @@ def test_threads_compile_and_launch_together():
 
     def work(row):
         for block in (8, 16, 32) * 5:
-            kernel[(256 // block,)](torch.ones(256), outs[row], 256, float(row), block)
+            kernel[(256 // block,)](torch.ones(256), outs[row], 256, row + 1.0, block)
 
     threads = [threading.Thread(target=work, args=(row,)) for row in range(4)]
     for thread in threads:
         thread.start()
     for thread in threads:
         thread.join()
-    assert torch.equal(outs, torch.arange(4.0)[:, None].expand(4, 256))
+    assert torch.equal(outs, torch.arange(1.0, 5.0)[:, None].expand(4, 256))
 
 
 def test_helpers_and_the_driver():
@@ -396,7 +397,7 @@ def test_a_cuda_launch_follows_the_current_stream(lib):
     scale[(1,)](x, out, 16)
     lib.cuda.synchronize()
     with lib.cuda.stream(lib.cuda.Stream()):
-        lib.cuda._sleep(200_000_000)
+        stall(lib)
         x.fill_(4)
         scale[(1,)](x, out, 16)
         assert out.tolist() == [8] * 16
