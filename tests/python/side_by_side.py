@@ -54,6 +54,17 @@ def assert_same(ours, theirs, path="result"):
         assert ours == theirs, path
 
 
+def _frozen(observed):
+    """A copy, since the program may go on to change what it has yielded."""
+    if isinstance(observed, (torch.Tensor, rushlight.Tensor)):
+        return observed.detach().clone().requires_grad_(observed.requires_grad)
+    if isinstance(observed, Mapping):
+        return {key: _frozen(each) for key, each in observed.items()}
+    if isinstance(observed, (list, tuple)):
+        return [_frozen(each) for each in observed]
+    return observed
+
+
 def like_pytorch(program):
     """Makes a test of `program(lib, ...)`, which returns or yields what it observes."""
 
@@ -63,7 +74,7 @@ def like_pytorch(program):
         for lib in (torch, rushlight):
             lib.manual_seed(0)
             result = program(lib, **arguments)
-            results.append(list(result) if inspect.isgenerator(result) else result)
+            results.append([*map(_frozen, result)] if inspect.isgenerator(result) else result)
         if results[0] is None:
             pytest.fail("the program observed nothing")
         assert_same(results[1], results[0])

@@ -166,3 +166,10 @@ def test_batches_of_tensor_rows(lib):
         yield list(data.DataLoader(data.random_split(rows, [5, 1])[0], 2, shuffle=True))
         for keys in ([-1, 0], [np.int64(2)], [0, 6]):
             yield outcome(lambda r=rows, k=keys: list(data.DataLoader(r, batch_sampler=[k])))
+
+
+@like_pytorch
+def test_loading_batches_in_order(lib):
+    for drop_last in (False, True):
+        loader = lib.utils.data.DataLoader(range(5), 2, collate_fn=tuple, drop_last=drop_last)
+        yield len(loader), list(loader), lib.rand(1)

@@ -173,7 +173,7 @@ WITHOUT_DERIVATIVE = """
 """
 # A backward pass through these raises, as it does through PyTorch's, and through the serving ops.
 REFUSING = "geqrf linalg_ldl_factor_ex linalg_ldl_solve _masked_by_bits _scaled_mm"
-# Finite differences of these would change which draws are rejected. See test_special.py.
+# Finite differences of these would change which draws are rejected. See test_gamma_family.py.
 RANDOM = "poisson _standard_gamma"
 
 

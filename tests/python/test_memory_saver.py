@@ -3,7 +3,6 @@
 import copy
 import gc
 import io
-import itertools
 import os
 import pickle
 import tempfile
@@ -25,6 +24,7 @@ BACKUPS = {
 @pytest.fixture(autouse=True)
 def restored_afterwards():
     yield
+    saver.retain_cpu_backup = False
     saver.resume()
     saver.set_disk_backup_dir(tempfile.gettempdir())
 
@@ -126,7 +126,7 @@ def test_a_backup_restores_the_latest_contents(device, backup, tmp_path):
     with saver.region("kept", **BACKUPS[backup]):
         tensors = [source.to(device, copy=True) for source in sources]
     del tensors[1], sources[1]
-    for step, retained in zip(itertools.count(), (True, False, False)):
+    for step, retained in enumerate((True, False, False)):
         saver.retain_cpu_backup = retained
         with torch.cuda.Stream():
             stall()
@@ -136,11 +136,13 @@ def test_a_backup_restores_the_latest_contents(device, backup, tmp_path):
         assert copied is None if backup == "disk" else torch.equal(copied, sources[1][10::3])
         saver.resume("kept")
         assert all(torch.equal(each.cpu(), source) for each, source in zip(tensors, sources))
+        is_kept = retained and device == "cuda" and backup != "disk"
+        assert (saver.get_cpu_backup(tensors[0]) is not None) == is_kept
     assert saver.get_cpu_backup(tensors[0]) is None and not os.listdir(tmp_path / "backups")
 
 
-def test_a_tensor_made_after_the_last_pause_has_no_backup(monkeypatch):
-    monkeypatch.setattr(saver, "retain_cpu_backup", True)
+def test_a_tensor_made_after_the_last_pause_has_no_backup():
+    saver.retain_cpu_backup = True
     with saver.region("kept", enable_cpu_backup=True):
         first, middle, last = (torch.full([128], i, device="cuda") for i in range(3))
     saver.pause("kept")

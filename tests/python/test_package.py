@@ -184,13 +184,6 @@ def test_pytrees(lib):
     yield trees.tree_map(lambda t: t + 1, lib.ones(2).max(0)).values
 
 
-@like_pytorch
-def test_loading_batches_in_order(lib):
-    for drop_last in (False, True):
-        loader = lib.utils.data.DataLoader(range(5), 2, collate_fn=tuple, drop_last=drop_last)
-        yield len(loader), list(loader), lib.rand(1)
-
-
 def test_branches_and_loops_run_at_once():
     x = rushlight.ones(2)
     assert rushlight.cond(x.sum() > 0, rushlight.neg, rushlight.exp, (x,)).tolist() == [-1, -1]

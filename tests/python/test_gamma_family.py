@@ -72,7 +72,7 @@ CASES = [
     refusal("poisson", lambda torch, x: torch.poisson(x), values([1.0, -1.0])),
 ]
 
-test_special = check_all(CASES)
+test_gamma_family = check_all(CASES)
 
 
 @pytest.mark.parametrize("device", DEVICES)
