@@ -207,3 +207,12 @@ def test_a_damaged_file_store(tmp_path, record):
     (tmp_path / "store").write_bytes(GREETING + bytes(8) + record)
     with pytest.raises(distributed.DistStoreError, match="damaged"):
         distributed.FileStore(tmp_path / "store").set("a", "1")
+
+
+@like_pytorch
+def test_overwriting_a_strided_input_of_group_norm(lib):
+    leaf = lib.randn(3, 2, 4, requires_grad=True)
+    x = leaf.clone().transpose(0, 1)
+    y = lib.nn.functional.group_norm(x, 3)
+    x.zero_()
+    return y, lib.autograd.grad(y, leaf, lib.randn(y.shape))

@@ -97,8 +97,9 @@ Tensor normalize_groups(const Tensor& input, int64_t groups, const Tensor& weigh
   }
   check_channels("group_norm", input, {weight, bias});
   const int64_t length = product(input.sizes().drop_front()) / groups;
-  const Tensor rows =
-      reshape(to_dtype(input, compute_type(input.dtype())), {input.size(0), groups, length});
+  // PyTorch's gradient reads such a copy, so programs may overwrite a strided input afterwards.
+  const Tensor packed = contiguous(to_dtype(input, compute_type(input.dtype())));
+  const Tensor rows = view(packed, {input.size(0), groups, length});
   Tensor result = view(layer_norm(rows, {length}, Tensor(), Tensor(), eps), input.sizes());
   if (weight.defined() || bias.defined()) {
     result = kRescale(result, 0, or_else(along_channels(weight, input), 1),
