@@ -160,6 +160,8 @@ class Difference:
                 return "PyTorch shares a gradient with an equal element that was left out"
         if self._calls("scaled_dot_|interpolate|conv") and self._has_huge_floats():
             return "a number that is not finite met a weight of 0 in one library"
+        if self._calls("gelu") and self._says("is inf, but PyTorch has nan"):
+            return "PyTorch's gelu of an infinity is NaN on some processors"
         if self._calls("_norm") and any((abs(x) > 2**63).any() for x in self.values):
             return "a variance overflows in both libraries"
         if self._calls(r"\.mode") and any(np.isnan(x).any() for x in self.values):

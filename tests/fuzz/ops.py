@@ -66,6 +66,10 @@ def sharing(tensors, name):
     )
 
 
+def kind_of(error):
+    return next((kind for kind in ERRORS if isinstance(error, kind)), type(error))
+
+
 def expect(aspect, ours, theirs):
     if ours != theirs:
         raise Mismatch(aspect, f"{ours}, but PyTorch has {theirs}")
@@ -109,9 +113,8 @@ class Pair:
         if self.has_failed_write and "modified by an inplace" in str(ours):
             raise Parted("we count a failed write as a change")
         if ours is not None:
-            if overwrites_input(step, inputs) and type(self._careful_run(step, True)[1]) is type(
-                ours
-            ):
+            again = overwrites_input(step, inputs) and self._careful_run(step, True)[1]
+            if type(again) is type(ours):
                 raise Parted("PyTorch raises too, on copies of what was overwritten")
             raise Mismatch("refusal", f"{ours!r}, but PyTorch does not raise")
         outs = [
@@ -135,8 +138,10 @@ class Pair:
         return "agree"
 
     def _compare_errors(self, step, ours, theirs, before):
-        kinds = [next((k for k in ERRORS if isinstance(e, k)), type(e)) for e in (ours, theirs)]
-        if kinds[0] != kinds[1]:
+        if kind_of(ours) != kind_of(theirs):
+            with torch.no_grad():
+                if kind_of(self.theirs.run(step.line())) == kind_of(ours):
+                    raise Parted("a call has two faults, and PyTorch names that of autograd")
             raise Mismatch("error", f"{ours!r}, but PyTorch raises {theirs!r}")
         if step.writes and self.ours.device != "cpu" and "out of bounds" in str(ours):
             raise Parted("a GPU reports a bad index after the op has been recorded")
