@@ -29,7 +29,8 @@ REFUSALS = {
 # Their derivatives read an input where PyTorch's read an intermediate result. And PyTorch misses
 # writes through a view with a dtype.
 SAVING_MORE = (
-    r"l1_loss|cross_entropy|rms_norm|remainder| % |copysign|scaled_dot_|view\(torch| @ |^[-\w.]+ / "
+    r"l1_loss|cross_entropy|rms_norm|remainder| % |copysign|scaled_dot_|view\(torch|^[-\w.]+ / "
+    r"| @ |F\.linear"
 )
 # One library looks for these faults before all others.
 FIRST_CHECKS = (
@@ -142,6 +143,8 @@ class Difference:
             return "PyTorch picks these strides by the kernel that it runs"
         if self._calls("pad|conv|pool|_norm") and 1 in self.inputs[0].shape:
             return "a dimension of size 1 leaves it open whether the channels are last"
+        if self._calls("einsum") and any(1 in each.shape for each in self.inputs):
+            return "a dimension of size 1 leaves it open which operand of einsum has it"
         if self._calls(r"\.expand\(") or any(map(_has_tied_strides, self.inputs)):
             return (
                 "PyTorch lays out a result by its converted copy of an input that overlaps itself"

@@ -285,6 +285,8 @@ class Steps:
                 break
             shape = [max(size - 1, 1) for size in shape]
         offset = self.pick(None, self.random.randint(0, max(spare, 0)))
+        if offset is None and x.numel() == 0:
+            offset = 0  # That of an empty view may follow from the stride of a single element.
         self.has_restrided = True
         return f"{{0}}.as_strided({shape}, {strides}, {offset})"
 

@@ -216,3 +216,17 @@ def test_overwriting_a_strided_input_of_group_norm(lib):
     y = lib.nn.functional.group_norm(x, 3)
     x.zero_()
     return y, lib.autograd.grad(y, leaf, lib.randn(y.shape))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda lib, x: lib.where(x > 0)[1],
+        lambda lib, x: x.renorm(2, 1, 0.5),
+        lambda lib, x: lib.nn.functional.scaled_dot_product_attention(x, x, x),
+    ],
+)
+@like_pytorch
+def test_results_that_programs_take_to_be_contiguous(lib, call):
+    result = call(lib, lib.randn(5, 4, 3, 2).permute(3, 2, 1, 0))
+    return result, result.stride()

@@ -1,6 +1,8 @@
 """Einstein summation."""
 
+import pytest
 from op_check import case, check_all, floats, refusal
+from side_by_side import like_pytorch
 
 
 def entry(make, equation, *shapes):
@@ -33,3 +35,24 @@ test_einsum = check_all(
         entry(refusal, "i1", (2, 3)),
     ]
 )
+
+
+@pytest.mark.parametrize(
+    ("equation", "shapes"),
+    [
+        ("i,j->ji", [(2,), (3,)]),
+        ("bi,j->bji", [(2, 3), (4,)]),
+        ("bhi,bj->bjhi", [(2, 3, 4), (2, 5)]),
+        ("ik,jk->ji", [(2, 1), (3, 1)]),
+        ("i,j,k->kij", [(2,), (3,), (4,)]),
+        ("ab,adc->dcb", [(2, 3), (2, 4, 5)]),
+        ("abc->ca", [(2, 3, 4)]),
+        ("cba,b->ac", [(2, 3, 4), (3,)]),
+        ("bqhd,bkhd->bhqk", [(2, 3, 4, 5), (2, 6, 4, 5)]),
+        ("bhqk,bkhd->bqhd", [(2, 4, 3, 6), (2, 6, 4, 5)]),
+    ],
+)
+@like_pytorch
+def test_strides(lib, equation, shapes):
+    result = lib.einsum(equation, *map(lib.randn, shapes))
+    return result, result.stride()

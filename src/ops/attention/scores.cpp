@@ -100,7 +100,8 @@ Tensor empty_heads_like(const Tensor& model, int64_t depth, DType dtype) {
   const int64_t heads = model.size(1);
   const int64_t length = model.size(2);
   const Shape sizes{model.size(0), heads, length, depth};
-  if (model.stride(1) >= model.stride(2) || model.stride(1) == 0 || depth == 0) {
+  if (model.stride(1) >= model.stride(2) || model.stride(1) == 0 || depth == 0 ||
+      (model.size(3) > 1 && model.stride(3) != 1)) {
     return Tensor::empty(sizes, dtype, model.device());
   }
   return Tensor::empty(sizes, {length * heads * depth, depth, heads * depth, 1}, dtype,

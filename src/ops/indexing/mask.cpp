@@ -164,7 +164,9 @@ const Op<Tensors(const Tensor&)> where_true{
     "where.condition(Tensor condition) -> Tensor[]",
     {.composed =
          [](const Tensor& condition) {
-           return unbind(nonzero(condition.dim() > 0 ? condition : unsqueeze(condition, 0)), 1);
+           const Tensor places = nonzero(condition.dim() > 0 ? condition : unsqueeze(condition, 0));
+           // Each is contiguous, as in PyTorch: programs hand them to kernels without a stride.
+           return unbind(contiguous(transpose(places, 0, 1)), 0);
          },
      .forms = kFunction}};
 

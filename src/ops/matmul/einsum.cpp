@@ -48,6 +48,13 @@ int64_t occurrences(IntList labels, int64_t label) {
   return std::count(labels.begin(), labels.end(), label);
 }
 
+bool all_precede(IntList earlier, IntList later, IntList order) {
+  const auto first = std::find_first_of(order.begin(), order.end(), later.begin(), later.end());
+  return std::all_of(earlier.begin(), earlier.end(), [&](int64_t label) {
+    return std::find(order.begin(), first, label) != first;
+  });
+}
+
 /// `ellipsis_rank(letters)` is how many dimensions "..." stands for.
 template <class Rank>
 Labels parse_labels(std::string_view text, Rank ellipsis_rank) {
@@ -118,6 +125,15 @@ void take_diagonals(Term& term) {
   }
 }
 
+/// Those of `wanted` that `term` has, in that order.
+Labels among(IntList wanted, const Term& term) {
+  Labels found;
+  for (const int64_t label : wanted) {
+    if (term.has(label) && occurrences(found, label) == 0) found.push_back(label);
+  }
+  return found;
+}
+
 /// Removes each dimension of size 1 that is broadcast against `other`.
 void drop_broadcast(Term& term, const Term& other) {
   for (auto dim = static_cast<int64_t>(term.labels.size()) - 1; dim >= 0; --dim) {
@@ -141,6 +157,22 @@ Term sum_all_but(const Term& term, IntList kept) {
   return {dims.empty() ? term.tensor : sum(term.tensor, dims, false, std::nullopt), left};
 }
 
+/// For terms whose `inner` labels all have size 1.
+Term multiply(const Term& a, const Term& b, IntList inner, IntList needed) {
+  Labels labels;
+  for (const int64_t label : needed) {
+    if (occurrences(labels, label) == 0 && (a.has(label) || b.has(label))) labels.push_back(label);
+  }
+  const auto aligned = [&](const Term& term) {
+    Shape sizes;
+    for (const int64_t label : labels) {
+      sizes.push_back(term.has(label) ? term.tensor.size(term.find(label)) : 1);
+    }
+    return reshape(term.ordered(joined({among(labels, term), inner})), sizes);
+  };
+  return {aligned(a) * aligned(b), labels};
+}
+
 /// The product of two terms, summed over the labels that are not `needed` afterwards.
 Term contract(const Term& first, const Term& second, IntList needed) {
   const Term a = sum_all_but(first, joined({needed, second.labels}));
@@ -156,6 +188,11 @@ Term contract(const Term& first, const Term& second, IntList needed) {
   for (const int64_t label : b.labels) {
     if (!a.has(label)) columns.push_back(label);
   }
+  if (product(a.sizes_of(inner)) == 1) return multiply(a, b, inner, needed);
+  // The other way round, such a product is contiguous.
+  if (!rows.empty() && !columns.empty() && all_precede(columns, rows, needed)) {
+    return contract(b, a, needed);
+  }
   const auto as_matrices = [&](const Term& term, IntList major, IntList minor) {
     return reshape(term.ordered(joined({batch, major, minor})),
                    {product(term.sizes_of(batch)), product(term.sizes_of(major)),
@@ -164,8 +201,7 @@ Term contract(const Term& first, const Term& second, IntList needed) {
   const Tensor left = as_matrices(a, rows, inner);
   const Tensor right = as_matrices(b, inner, columns);
   const Shape sizes = joined({a.sizes_of(batch), a.sizes_of(rows), b.sizes_of(columns)});
-  return {reshape(left.size(2) == 1 ? left * right : bmm(left, right), sizes),
-          joined({batch, rows, columns})};
+  return {reshape(bmm(left, right), sizes), joined({batch, rows, columns})};
 }
 
 Tensor evaluate(std::string_view equation, TensorList operands) {
@@ -177,6 +213,11 @@ Tensor evaluate(std::string_view equation, TensorList operands) {
   for (Term& term : terms) take_diagonals(term);
   for (Term& term : terms) {
     for (const Term& other : terms) drop_broadcast(term, other);
+  }
+  // Results then follow the output's order, so programs can view them as they can PyTorch's.
+  for (Term& term : terms) {
+    const Labels order = among(joined({output, term.labels}), term);
+    term = {term.ordered(order), order};
   }
   Term result = terms[0];
   for (size_t i = 1; i < terms.size(); ++i) {

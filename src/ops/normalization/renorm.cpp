@@ -22,7 +22,7 @@ Tensor limit_norms(const Tensor& self, Scalar order, int64_t dim, Scalar limit) 
     if (other != wrap_dim(dim, self.dim())) others.push_back(other);
   }
   const Tensor norms = linalg_vector_norm(self, order, others, true, compute_type(self.dtype()));
-  return to_dtype(self * kShrinkage(norms, limit), self.dtype());
+  return contiguous(to_dtype(self * kShrinkage(norms, limit), self.dtype()));
 }
 
 const Op<decltype(limit_norms)> kRenorm{
