@@ -118,6 +118,8 @@ Tensor checked_seed(const Tensor& root, const Tensor& seed, size_t index) {
 /// Takes the hooks by value, since one may add or remove others.
 void run_hooks(const Hooks hooks, Tensors& gradients,
                TensorList incoming = {}) {  // NOLINT(*-value-param)
+  if (hooks.empty()) return;
+  for (Tensor& gradient : gradients) gradient = written_out(gradient);
   for (const Ref<Hook>& hook : hooks) hook->run(gradients, incoming);
 }
 
@@ -241,7 +243,8 @@ class Pass {
       gradient = seen[0];
     }
     for (const Capture& capture : own.captures) {
-      if (capture.output == index && !options_.accumulate) captured_[capture.input] = gradient;
+      if (capture.output != index || options_.accumulate) continue;
+      captured_[capture.input] = written_out(gradient);
     }
     if (!is_accumulator(node)) collect(node.outputs[index], gradient);
   }
@@ -313,6 +316,13 @@ Tensors backward(TensorList roots, TensorList seeds, const BackwardOptions& opti
   Pass pass(options);
   const ScopedValue<const Pass*> innermost(current_pass, &pass);
   return pass.run(edges, std::move(checked));
+}
+
+Tensor written_out(const Tensor& gradient) {
+  for (int64_t dim = 0; gradient.defined() && dim < gradient.dim(); ++dim) {
+    if (gradient.stride(dim) == 0 && gradient.size(dim) > 1) return handles::clone(gradient);
+  }
+  return gradient;
 }
 
 void fail_second_pass(const Node& node) {

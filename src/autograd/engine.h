@@ -20,6 +20,10 @@ struct BackwardOptions {
 /// inputs, undefined for one that the roots do not depend on.
 Tensors backward(TensorList roots, TensorList seeds, const BackwardOptions& options = {});
 
+/// `gradient`, or a copy of it if it is broadcast. Derivatives such as that of `mean` pass on
+/// broadcast gradients, which a program's own code may hand to a kernel, view or overwrite.
+Tensor written_out(const Tensor& gradient);
+
 /// Whether the innermost backward pass of this thread sends a gradient to `node`.
 bool will_execute(const Node& node);
 

@@ -26,8 +26,8 @@ class PythonNode final : public autograd::Node {
     for (const Saved& tensor : saved) unpacked.push_back(*tensor);
     Tensors incoming;
     for (size_t i = 0; i < gradients.size(); ++i) {
-      incoming.push_back(gradients.arrived(i) || (materialize_ && is_tensor[i]) ? gradients[i]
-                                                                                : Tensor());
+      const bool is_given = gradients.arrived(i) || (materialize_ && is_tensor[i]);
+      incoming.push_back(is_given ? autograd::written_out(gradients[i]) : Tensor());
     }
     Tensors outgoing =
         cast<Tensors>(backward_(to_python(unpacked.list()), to_python(incoming.list())).get());

@@ -300,3 +300,27 @@ def test_overwriting_the_input_that_a_result_is():
     for later in part, result:
         with pytest.raises(RuntimeError, match="returned its input"):
             later.sum().backward()
+
+
+@pytest.mark.parametrize(
+    "reduce",
+    [
+        lambda lib, y: y.mean(),
+        lambda lib, y: (y + 1).mean(1).square().sum(),
+        lambda lib, y: lib.nn.functional.adaptive_avg_pool1d(y, 1).square().sum(),
+    ],
+)
+@like_pytorch
+def test_a_program_may_view_and_overwrite_the_gradient_of_a_mean(lib, reduce):
+    def doubled(gradient):
+        return gradient.view(-1).mul_(2).view_as(gradient)
+
+    class Doubling(lib.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x.clone())
+        backward = staticmethod(lambda ctx, gradient: doubled(gradient))
+
+    x = lib.randn(2, 3, 4, requires_grad=True)
+    hooked = x.clone()
+    hooked.register_hook(doubled)
+    for y in x, hooked, Doubling.apply(x):
+        yield doubled(*lib.autograd.grad(reduce(lib, y), x))
