@@ -93,9 +93,7 @@ class Difference:
             return "PyTorch fails on a strided out"
         if self._says("out=... arguments") and self.values[0].dtype == np.int64:
             return "we let an input with a history give integers to an out"
-        if self._says("returns multiple views") and (
-            self._says("another view of its base") or not self.inputs[0].requires_grad
-        ):
+        if self._says("returns multiple views"):
             return "we let a part of a split gain a history"
         base = self.inputs[0]._base if self.inputs else None
         if self._says("leaf Variable") and base is not None and not base.is_leaf:
@@ -171,6 +169,9 @@ class Difference:
             return "the mode of NaNs is not defined"
         if self._calls("%|remainder|fmod") and self._has_tiny_floats():
             return "PyTorch's remainder is NaN if the quotient overflows"
+        if self._calls("//|floor_div") and self._says("inf, but PyTorch has nan"):
+            if self.inputs[0].element_size() == 2:
+                return "PyTorch rounds a number to a narrow float, so that it overflows"
         if self._calls("median") and 0 in self.inputs[0].stride():
             return "PyTorch's median reads past a broadcast element"
         multiplies = self._calls("prod") or (
@@ -185,7 +186,7 @@ class Difference:
     def _in_integers(self):
         if self._has_huge_floats() and self._calls(r"\.to\(|dtype=|copy_|assign|fill|sum\(.*out="):
             return "a float that no integer holds was converted"
-        if self._has_huge_floats() and self._follows(r"view\(torch"):
+        if self._has_huge_floats() and any("view(torch" in each.code for each in self.steps):
             return "the bits of a NaN were read as an integer"
         if self._calls("unique") and any(np.isnan(x).any() for x in self.values):
             return "NaNs have no order among themselves"

@@ -36,7 +36,7 @@ class Steps:
     def __init__(self, random, variables):
         self.random, self.variables = random, variables
         self.count = 0
-        self.has_restrided = self.has_graph_of_gradient = False
+        self.has_restrided = self.has_graph_of_gradient = self.has_norm = False
         self.has_gradients = random.random() < 0.45
         self.dtypes = random.choices(COMMON_DTYPES, k=2)
         if self.one_in(3):
@@ -61,6 +61,7 @@ class Steps:
             make = self.gradient
         code = make() if make == self.fresh else make(self.use(self.recent()))
         self.count += 1
+        self.has_norm |= bool(re.search("layer_norm|batch_norm", code))
         kind = make.__name__.replace("_", " ")
         return Step(kind, code, tuple(self.operands), f"t{self.count}", self.writes)
 
@@ -177,9 +178,10 @@ class Steps:
             chosen = self.random.sample(range(size), min(count, size))
         else:
             chosen = self.random.choices(range(size), k=count)
+        chosen = [each - size * (may_count_back and self.one_in(3)) for each in chosen]
         if chosen and self.one_in(50):
             chosen[-1] = size
-        return [each - size * (may_count_back and self.one_in(3)) for each in chosen]
+        return chosen
 
     def indices(self, positions, shape=None):
         dtype = ", torch.int32" * self.one_in(12)
@@ -504,7 +506,8 @@ class Steps:
             inputs = f"[{self.named(self.random.choice(names))}]"
         else:
             inputs = "leaves"
-        create_graph = self.one_in(3)
+        # PyTorch's third derivatives of those norms are wrong.
+        create_graph = self.one_in(3) and not (self.has_norm and self.has_graph_of_gradient)
         self.has_graph_of_gradient |= create_graph
         return f"gradient({{0}}, {inputs}, {create_graph})"
 

@@ -230,3 +230,23 @@ def test_overwriting_a_strided_input_of_group_norm(lib):
 def test_results_that_programs_take_to_be_contiguous(lib, call):
     result = call(lib, lib.randn(5, 4, 3, 2).permute(3, 2, 1, 0))
     return result, result.stride()
+
+
+@pytest.mark.parametrize(
+    "norm",
+    [
+        lambda x: rushlight.nn.functional.layer_norm(x, [4]),
+        lambda x: rushlight.nn.functional.batch_norm(x, None, None, training=True),
+    ],
+)
+def test_third_derivatives_of_norms(norm):
+    rushlight.manual_seed(0)
+    x, *seeds = rushlight.randn(3, 4, 4, dtype=rushlight.float64)
+
+    def second_derivative(x):
+        y = norm(x)
+        for seed in seeds:
+            (y,) = rushlight.autograd.grad(y, x, seed, create_graph=True)
+        return y
+
+    assert rushlight.autograd.gradcheck(second_derivative, x.clone().requires_grad_())
