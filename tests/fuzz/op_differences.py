@@ -84,6 +84,8 @@ class Difference:
     def _in_shape(self):
         if self._calls("^backward") and self._follows("gradient|backward"):
             return "a constant gradient has a graph in one library"
+        if self._calls("scaled_dot_") and self._is_degenerate():
+            return "PyTorch does not broadcast an empty operand of attention"
         return None
 
     def _in_leniency(self):
@@ -169,9 +171,9 @@ class Difference:
             return "the mode of NaNs is not defined"
         if self._calls("%|remainder|fmod") and self._has_tiny_floats():
             return "PyTorch's remainder is NaN if the quotient overflows"
-        if self._calls("//|floor_div") and self._says("inf, but PyTorch has nan"):
-            if self.inputs[0].element_size() == 2:
-                return "PyTorch rounds a number to a narrow float, so that it overflows"
+        if self._calls(r"^[\d.]{6,} (//|%)") and self._says("PyTorch has nan"):
+            if str(self.inputs[0].dtype) == "torch.float16":
+                return "PyTorch rounds a dividend to float16, so that it overflows"
         if self._calls("median") and 0 in self.inputs[0].stride():
             return "PyTorch's median reads past a broadcast element"
         multiplies = self._calls("prod") or (

@@ -42,8 +42,12 @@ def layer(steps, x):
         groups, window = pick(1, max(channels, 1)), pick(1, 2, 3)
         options = f"stride={pick(1, 1, 2)}, padding={pick(0, window // 2)}"
         mode = pick("nearest", "bi" * (rank - 1) + "linear")
-        # PyTorch's gradient ignores the stride of a batch norm's weight.
+        # PyTorch's gradient of a batch norm ignores the stride of the weight, and misreads a
+        # channels-last gradient that has a dimension of size 1.
         packed = ".contiguous()" * steps.has_gradients
+        repeated = f".repeat({[1 + (n == 1) for n in x.shape]})"
+        batch = "{0}" + repeated * (steps.has_gradients and 1 in x.shape)
+        gains = 2 if steps.has_gradients and channels == 1 else channels
         weight = lambda first, second: like(first, second, *[window] * rank)
         makers += [
             lambda: (
@@ -58,7 +62,7 @@ def layer(steps, x):
                 f"F.pad({{0}}, {[1, pick(0, 1)] * rank}, '{word('reflect replicate circular')}')"
             ),
             lambda: (
-                f"F.batch_norm({{0}}, None, None, {like(channels)}{packed}, training=True, eps=1)"
+                f"F.batch_norm({batch}, None, None, {like(gains)}{packed}, training=True, eps=1)"
             ),
             lambda: f"F.group_norm({{0}}, {groups}, {like(channels)}, {like(channels)}, 1)",
             lambda: (
