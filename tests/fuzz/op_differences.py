@@ -23,6 +23,7 @@ REFUSALS = {
     "we refuse a convolution with an empty result": "leaves nothing of the input",
     "PyTorch does not count the values of attention": "each key needs a value",
     "PyTorch takes a bias of more dimensions than the result": "linear: the added tensor",
+    "PyTorch promotes a bias for some inputs": "linear: .* the same dtype",
     "we refuse to fill a real tensor with a complex one": "fill is not .* for torch.complex",
     "we lack products of complex numbers at indices": "scatter is not .* for torch.complex",
 }

@@ -173,7 +173,9 @@ class Pair:
         careful = World(torch)
         with torch.autograd.graph.saved_tensors_hooks(lambda x: x.detach().clone(), lambda x: x):
             for earlier in self.done:
-                careful.run(re.sub(r"(\w+)\.as_strided\(", r"restride_base(\1, ", earlier.line()))
+                line = re.sub(r"(\w+)\.as_strided\(", r"restride_base(\1, ", earlier.line())
+                if careful.run(line) is not None and earlier.result in self.theirs.variables:
+                    raise Parted("a careful run of PyTorch refuses an earlier step")
             return careful, careful.run(step.line(copy_inputs))
 
     def _compare(self, step, reference, before):
