@@ -36,7 +36,7 @@ SAVING_MORE = (
 # One library looks for these faults before all others.
 FIRST_CHECKS = (
     "single memory location|more than 1 value per channel|have the destination's dtype"
-    "|Expected (a long tensor|dtype int64) for index"
+    "|Expected (a long tensor|dtype int64) for index|share one memory location"
 )
 
 

@@ -250,3 +250,9 @@ def test_third_derivatives_of_norms(norm):
         return y
 
     assert rushlight.autograd.gradcheck(second_derivative, x.clone().requires_grad_())
+
+
+@pytest.mark.parametrize("shape", [(1, 4), (3, 0)])
+def test_a_wider_dtype_ignores_a_stride_that_is_never_taken(shape):
+    x = rushlight.arange(8, dtype=rushlight.int32).as_strided(shape, (3, 1))
+    assert x.view(rushlight.int64).tolist() == x.numpy().copy().view(np.int64).tolist()

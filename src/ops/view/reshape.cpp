@@ -115,7 +115,12 @@ const Op<Tensor(const Tensor&, DType)> view_dtype{
              rescale(offset);
              rescale(sizes.back());
              strides.back() = 1;
-             for (size_t i = 0; i + 1 < strides.size(); ++i) rescale(strides[i]);
+             for (size_t i = 0; i + 1 < strides.size(); ++i) {
+               // A stride that is never taken may be another here than in PyTorch.
+               const bool is_unused = sizes[i] == 1 || self.numel() == 0;
+               if (is_unused && to > from && strides[i] % (to / from) != 0) strides[i] = to / from;
+               rescale(strides[i]);
+             }
            }
            Tensor result = self.detached();
            result.rebind(self.storage(), dtype, sizes, strides, offset);
