@@ -200,8 +200,11 @@ class Pair:
             expect("is_leaf", mine.is_leaf, other.is_leaf)
         expect("aliasing", sharing(ours, step.result), shared)
         is_new = len(shared[1]) <= 1
-        if is_new and mine.is_contiguous() and layout_of(mine) != layout_of(other):
-            raise Parted("a new tensor is laid out more plainly in ours")
+        if is_new and layout_of(mine) != layout_of(other):
+            if mine.is_contiguous():
+                raise Parted("a new tensor is laid out more plainly in ours")
+            if 1 in other.shape and not other.is_contiguous():
+                raise Parted("a dimension of size 1 leaves the order of a strided result open")
         expect("layout" if is_new else "view", layout_of(mine), layout_of(other))
 
     def _compare_values(self, name, ours, theirs, step, before):
