@@ -256,3 +256,21 @@ def test_third_derivatives_of_norms(norm):
 def test_a_wider_dtype_ignores_a_stride_that_is_never_taken(shape):
     x = rushlight.arange(8, dtype=rushlight.int32).as_strided(shape, (3, 1))
     assert x.view(rushlight.int64).tolist() == x.numpy().copy().view(np.int64).tolist()
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda lib: lib.randn(6, 8, 3).permute(2, 0, 1)[None],
+        lambda lib: lib.randn(1, 6, 8, 3).permute(0, 3, 1, 2),
+        lambda lib: lib.randn(2, 8, 3).mT.unsqueeze(2),
+        lambda lib: lib.randn(2, 8, 3).mT.unsqueeze(3),
+        lambda lib: lib.randn(2, 4, 5, 3).permute(3, 0, 1, 2)[None],
+        lambda lib: lib.randn(1, 4, 5, 3).permute(0, 3, 1, 2).unsqueeze(3),
+    ],
+)
+@like_pytorch
+def test_a_dimension_of_size_1_can_keep_the_channels_first(lib, make):
+    x = make(lib)
+    for result in lib.cat([x, x], 1), x.roll(1, 2), lib.nn.functional.pad(x, (1, 1)):
+        yield result, result.is_contiguous()

@@ -86,7 +86,7 @@ Tensor normalize_batch(const Tensor& input, const Tensor& weight, const Tensor& 
   Tensor scale = along_channels(rsqrt(variance + eps), input);
   if (weight.defined()) scale = scale * along_channels(weight, input);
   const Tensor result = kRescale(input, centre, scale, or_else(along_channels(bias, input), 0));
-  return contiguous(to_dtype(result, input.dtype()), suggested_format(input));
+  return contiguous(to_dtype(result, input.dtype()), format_in_memory(input));
 }
 
 Tensor normalize_groups(const Tensor& input, int64_t groups, const Tensor& weight,

@@ -137,11 +137,23 @@ Tensors grids(TensorList tensors, std::optional<std::string_view> indexing) {
 
 }  // namespace
 
-MemoryFormat suggested_format(const Tensor& tensor) {
+MemoryFormat format_in_memory(const Tensor& tensor) {
   if (tensor.is_contiguous()) return MemoryFormat::Contiguous;
   const MemoryFormat format =
       tensor.dim() == 4 ? MemoryFormat::ChannelsLast : MemoryFormat::ChannelsLast3d;
   return tensor.is_contiguous(format) ? format : MemoryFormat::Contiguous;
+}
+
+MemoryFormat suggested_format(const Tensor& tensor) {
+  const MemoryFormat format = format_in_memory(tensor);
+  if (format == MemoryFormat::Contiguous) return format;
+  const auto encloses = [&](int64_t outer, int64_t inner) {
+    return tensor.stride(outer) >= tensor.stride(inner) * tensor.size(inner);
+  };
+  bool is_ordered = encloses(0, 2) && encloses(-1, 1);
+  for (int64_t dim = 2; dim + 1 < tensor.dim(); ++dim)
+    is_ordered = is_ordered && encloses(dim, dim + 1);
+  return is_ordered ? format : MemoryFormat::Contiguous;
 }
 
 const Op<Tensor(TensorList, int64_t)> cat{

@@ -25,7 +25,11 @@ extern const Op<Tensor(const Tensor&, int64_t, OptionalInt, OptionalInt)> repeat
 extern const Op<Tensor(const Tensor&, int64_t)> tril;
 extern const Op<Tensor(const Tensor&, int64_t)> triu;
 
-/// Whether the strides are those of a channels-last tensor, and not also those of a row-major one.
+/// Whether the elements lie as in a channels-last tensor, and not also as in a row-major one.
+MemoryFormat format_in_memory(const Tensor& tensor);
+
+/// The same, but dimensions of size 1 need their strides in that order too. An image that is
+/// permuted and then given a batch dimension lacks that, and programs `view` what is made from it.
 MemoryFormat suggested_format(const Tensor& tensor);
 
 }  // namespace rushlight::ops
