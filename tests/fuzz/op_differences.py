@@ -123,6 +123,8 @@ class Difference:
             "Dimension out|cum\\w+: result type|have no order|without overflow|same dtype"
         ):
             return "PyTorch skips a check for an empty or 0-d tensor"
+        if self._says("do not broadcast") and self._calls("scaled_dot_") and self._is_degenerate():
+            return "PyTorch does not broadcast an empty operand of attention"
         if self._says("without overflow") and self.inputs[0].numel() == 1:
             return "PyTorch skips a check for a tensor of one element"
         return next((why for why, pattern in REFUSALS.items() if self._says(pattern)), None)
@@ -140,9 +142,9 @@ class Difference:
         return None
 
     def _in_layout(self):
-        if self._calls(r"circular|replicate|reflect|pad.*-1|interpolate|torch\.cat|scaled_dot_"):
+        if self._calls(r"circular|replicate|reflect|pad.*-1|interpolate|scaled_dot_"):
             return "PyTorch picks these strides by the kernel that it runs"
-        if self._calls("pad|conv|pool|_norm") and 1 in self.inputs[0].shape:
+        if self._calls("conv|pool|_norm") and 1 in self.inputs[0].shape:
             return "a dimension of size 1 leaves it open whether the channels are last"
         if self._calls("einsum") and any(1 in each.shape for each in self.inputs):
             return "a dimension of size 1 leaves it open which operand of einsum has it"

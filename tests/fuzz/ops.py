@@ -174,8 +174,8 @@ class Pair:
         with torch.autograd.graph.saved_tensors_hooks(lambda x: x.detach().clone(), lambda x: x):
             for earlier in self.done:
                 line = re.sub(r"(\w+)\.as_strided\(", r"restride_base(\1, ", earlier.line())
-                if careful.run(line) is not None and earlier.result in self.theirs.variables:
-                    raise Parted("a careful run of PyTorch refuses an earlier step")
+                if (careful.run(line) is None) != (earlier.result in self.theirs.variables):
+                    raise Parted("a careful run of PyTorch takes another course")
             return careful, careful.run(step.line(copy_inputs))
 
     def _compare(self, step, reference, before):
