@@ -142,7 +142,7 @@ class Difference:
         return None
 
     def _in_layout(self):
-        if self._calls(r"circular|replicate|reflect|pad.*-1|interpolate|scaled_dot_"):
+        if self._calls(r"replicate|reflect|pad.*-1|scaled_dot_"):
             return "PyTorch picks these strides by the kernel that it runs"
         if self._calls("conv|pool|_norm") and 1 in self.inputs[0].shape:
             return "a dimension of size 1 leaves it open whether the channels are last"

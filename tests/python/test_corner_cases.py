@@ -223,6 +223,10 @@ def test_overwriting_a_strided_input_of_group_norm(lib):
     [
         lambda lib, x: lib.where(x > 0)[1],
         lambda lib, x: x.renorm(2, 1, 0.5),
+        lambda lib, x: lib.nn.functional.logsigmoid(x),
+        lambda lib, x: lib.nn.functional.interpolate(x, x.shape[2:], mode="bilinear"),
+        lambda lib, x: lib.nn.functional.pad(x.permute(3, 0, 2, 1), (1, 1, 1, 1), "circular"),
+        lambda lib, x: lib.einsum("bchw,dc->bdhw", x[:1], lib.randn(2, 3))[0],
         lambda lib, x: lib.nn.functional.scaled_dot_product_attention(x, x, x),
     ],
 )

@@ -29,6 +29,14 @@ struct Term {
     return sizes;
   }
 
+  Labels longer_than_1(IntList wanted) const {
+    Labels found;
+    for (const int64_t label : wanted) {
+      if (tensor.size(find(label)) > 1) found.push_back(label);
+    }
+    return found;
+  }
+
   Tensor ordered(IntList wanted) const {
     Shape order;
     for (const int64_t label : wanted) order.push_back(find(label));
@@ -48,7 +56,9 @@ int64_t occurrences(IntList labels, int64_t label) {
   return std::count(labels.begin(), labels.end(), label);
 }
 
+/// False if either list is empty.
 bool all_precede(IntList earlier, IntList later, IntList order) {
+  if (earlier.empty() || later.empty()) return false;
   const auto first = std::find_first_of(order.begin(), order.end(), later.begin(), later.end());
   return std::all_of(earlier.begin(), earlier.end(), [&](int64_t label) {
     return std::find(order.begin(), first, label) != first;
@@ -190,9 +200,8 @@ Term contract(const Term& first, const Term& second, IntList needed) {
   }
   if (product(a.sizes_of(inner)) == 1) return multiply(a, b, inner, needed);
   // The other way round, such a product is contiguous.
-  if (!rows.empty() && !columns.empty() && all_precede(columns, rows, needed)) {
+  if (all_precede(b.longer_than_1(columns), a.longer_than_1(rows), needed))
     return contract(b, a, needed);
-  }
   const auto as_matrices = [&](const Term& term, IntList major, IntList minor) {
     return reshape(term.ordered(joined({batch, major, minor})),
                    {product(term.sizes_of(batch)), product(term.sizes_of(major)),

@@ -80,6 +80,7 @@ const Pointwise log_sigmoid{
     {.forward = [](Tile x) { return ir::minimum(x, 0) - ir::log1p(ir::exp(-ir::abs(x))); },
      .backward = {[](Tile grad, Tile x, Tile) { return grad * logistic(-x); }},
      .accepts = kFloats,
+     .row_major = true,
      .forms = kHidden}};
 
 const Pointwise silu{"silu(Tensor self) -> Tensor",

@@ -134,7 +134,7 @@ Tensor padded(const Tensor& self, IntList pad, std::string_view mode, std::optio
       result = mode == "reflect" ? reflect(result, margins) : replicate(result, margins);
     }
   }
-  return contiguous(result, suggested_format(self));
+  return contiguous(result, mode == "circular" ? MemoryFormat::Contiguous : suggested_format(self));
 }
 
 }  // namespace

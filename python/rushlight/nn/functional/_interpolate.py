@@ -159,7 +159,8 @@ def interpolate(
                 output = output.double()
             output = aten._resample(output, dim, positions.long(), weights)
             output = (output + 0.5).floor().clamp(0, 255) if is_fixed_point else output
-    return output.to(input.dtype, copy=output is input)
+    # Unlike `clone`, `cat` keeps no layout but that of channels last.
+    return aten.cat([input]) if output is input else output.to(input.dtype)
 
 
 def upsample(
