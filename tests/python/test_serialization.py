@@ -6,6 +6,7 @@ import os
 import pickle
 import threading
 import zipfile
+import zlib
 
 import numpy as np
 import pytest
@@ -192,6 +193,16 @@ def test_numpy_objects_need_trust():
 def test_unsafe_names_are_listed():
     file = io.BytesIO(saved([fractions.Fraction(1, 3), rushlight.ones(1), np.ones(1), {1}]))
     assert rushlight.serialization.get_unsafe_globals_in_checkpoint(file) == ["fractions.Fraction"]
+
+
+@pytest.mark.parametrize("lib", [torch, rushlight])
+def test_damage_is_found_though_the_directory_has_lost_the_checksum(lib):
+    lib.save(lib.tensor([*b"payload"], dtype=lib.uint8), file := io.BytesIO())
+    before, _, after = file.getvalue().rpartition(zlib.crc32(b"payload").to_bytes(4, "little"))
+    data = before + bytes(4) + after
+    assert bytes(rushlight.load(io.BytesIO(data)).tolist()) == b"payload"
+    with pytest.raises(RuntimeError, match="fails its checksum"):
+        rushlight.load(io.BytesIO(data.replace(b"payload", b"pAyload")))
 
 
 def test_a_file_without_checksums_or_with_compression():

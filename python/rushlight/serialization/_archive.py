@@ -17,6 +17,8 @@ from rushlight.serialization._limits import check_entries
 ZIP_SIGNATURE = b"PK\x03\x04"
 
 _END_SIGNATURE, _END_BYTES = b"PK\x05\x06", 22  # Of the record that ends a zip file.
+_HAS_DESCRIPTOR, _DESCRIPTOR_SIGNATURE = 8, b"PK\x07\x08"  # Of a trailer after an entry's data.
+_CHECKSUM_IN_HEADER = 14
 _CHUNK_BYTES = 1 << 20  # Is still in the cache when its checksum is taken.
 _SYMPTOMS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError)
 
@@ -112,7 +114,18 @@ class Archive:
                 fill(bytes_of(storage), content)
             return storage
         self._file.seek(start)
-        # PyTorch can be told to write zero in place of a checksum.
-        if entry.CRC not in (fill(bytes_of(storage), self._file), 0):
+        found = fill(bytes_of(storage), self._file)
+        # PyTorch can be told to write zero in place of a checksum, and then does so twice.
+        if (entry.CRC or self._checksum_beside(entry, start)) not in (found, 0):
             raise RuntimeError(f"the checkpoint is damaged: {entry.filename} fails its checksum")
         return storage
+
+    def _checksum_beside(self, entry: zipfile.ZipInfo, start: int) -> int:
+        """The copy that stands before or after the data, rather than in the directory."""
+        if entry.flag_bits & _HAS_DESCRIPTOR:
+            self._file.seek(start + entry.file_size)
+            field = self._file.read(8).removeprefix(_DESCRIPTOR_SIGNATURE)[:4]
+        else:
+            self._file.seek(entry.header_offset + _CHECKSUM_IN_HEADER)
+            field = self._file.read(4)
+        return int.from_bytes(field, "little")
