@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
+from numbers import Integral
 from typing import Any
 
 from rushlight import _C
@@ -23,6 +24,10 @@ def reduce_tensor(tensor: Tensor) -> tuple[Callable[..., Tensor], tuple[Any, ...
     return _rebuild_tensor_v3, (tensor.untyped_storage(), *view, tensor.dtype, *pending)
 
 
+def _holds_ints(items: object) -> bool:
+    return isinstance(items, (tuple, list)) and all(isinstance(each, Integral) for each in items)
+
+
 def _rebuild_tensor_v3(
     storage: TypedStorage | UntypedStorage,
     storage_offset: int,
@@ -33,6 +38,11 @@ def _rebuild_tensor_v3(
     dtype: _C.dtype,
     metadata: dict[str, bool] | None = None,
 ) -> Tensor:
+    # These come from a file, and a product with a list or a tensor can be of any size.
+    if not (_holds_ints(size) and _holds_ints(stride) and _holds_ints([storage_offset])):
+        raise TypeError("the sizes, strides and offset of a tensor must be integers")
+    if not isinstance(dtype, _C.dtype):
+        raise TypeError(f"a tensor needs a dtype, but got {type(dtype).__name__}")
     memory = storage.untyped()
     last = storage_offset + sum((count - 1) * step for count, step in zip(size, stride))
     if all(size) and (last + 1) * dtype.itemsize > memory.nbytes():

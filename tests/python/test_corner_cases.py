@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import pickletools
 import socket
 import threading
 import zipfile
@@ -169,12 +170,16 @@ def test_a_compressed_record_that_is_not_where_it_is_listed(tmp_path):
         rushlight.load(path)
 
 
-def test_a_checkpoint_with_a_size_beyond_64_bits():
+@pytest.mark.parametrize(("size", "stride"), [(-(2**70), 1), (2**60, "0"), (2**60, b"0")])
+def test_a_checkpoint_with_an_impossible_size_or_stride(size, stride):
     rushlight.save(rushlight.ones(7), sound := io.BytesIO())
     with zipfile.ZipFile(sound) as source, zipfile.ZipFile(file := io.BytesIO(), "w") as target:
-        huge = pickle.dumps(-(2**70), 2)[2:-1]
         for name in source.namelist():
-            target.writestr(name, source.read(name).replace(b"K\7\x85", huge + b"\x85"))
+            record = source.read(name)
+            for old, new in [(b"K\1\x85", stride), (b"K\7\x85", size)]:
+                pushed = pickletools.optimize(pickle.dumps(new, 3))[2:-1]
+                record = record.replace(old, pushed + b"\x85")
+            target.writestr(name, record)
     file.seek(0)
     with pytest.raises(pickle.UnpicklingError, match="damaged"):
         rushlight.load(file)

@@ -44,6 +44,8 @@ def _resolver(fetch: Fetch) -> Callable[[Any], Any]:
     storages: dict[str, UntypedStorage] = {}
 
     def resolve(reference: Any) -> Any:
+        if not isinstance(reference, tuple):
+            raise RuntimeError("the checkpoint is damaged: a storage is not named by a tuple")
         if reference[0] == "module":  # The legacy format has the source of a class beside it.
             return reference[1]
         _, kind, key, location, count, *view = reference
@@ -52,6 +54,8 @@ def _resolver(fetch: Fetch) -> Callable[[Any], Any]:
         if any(view):
             refuse("a checkpoint with views of storages, from before PyTorch 0.4,")
         dtype = _C.dtypes["uint8"] if kind is UntypedStorage else kind.dtype
+        if not isinstance(dtype, _C.dtype):
+            raise RuntimeError("the checkpoint is damaged: a storage has no dtype")
         if key not in storages:
             storages[key] = fetch(key, dtype, count * dtype.itemsize, location)
         return TypedStorage(wrap_storage=storages[key], dtype=dtype)
